@@ -1,0 +1,3 @@
+from ranon.cli.main import main
+
+main()

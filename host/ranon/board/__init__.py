@@ -1,0 +1,1 @@
+"""From a name or an address to a connected agent."""

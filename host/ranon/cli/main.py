@@ -1,0 +1,67 @@
+"""The `ranon` program: finds the command, and turns errors into a line and an exit status."""
+
+import importlib
+import pkgutil
+import sys
+
+import click
+
+from ranon.cli import commands
+from ranon.cli.options import debug_option
+from ranon.records.errors import INTERRUPTED, RanonError
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name.replace("_", "-") for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        module = importlib.import_module(f"{commands.__name__}.{cmd_name.replace('-', '_')}")
+        command: click.Command = module.command
+        return command
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(package_name="ranon", prog_name="ranon")
+@debug_option
+def ranon() -> None:
+    """Benchmark a model on an edge board: did it run on the accelerator, is it right, and if not, why?"""
+
+
+def _as_error(error: Exception) -> RanonError:
+    if isinstance(error, RanonError):
+        return error
+    if isinstance(error, OSError):
+        where = f" ({error.filename})" if error.filename else ""
+        return RanonError(f"On this host: {error.strerror or error}{where}.", "Put that right and try again.")
+    return RanonError(
+        f"Something unforeseen went wrong: {type(error).__name__}: {error}.",
+        "Run again with --debug, and report the traceback.",
+    )
+
+
+def main() -> None:
+    """A command returns its exit status, or None for 0."""
+    state = {"debug": False}
+    try:
+        status = ranon.main(prog_name="ranon", standalone_mode=False, obj=state)
+    except click.ClickException as error:
+        error.show()
+        status = error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("Interrupted.", err=True)
+        status = INTERRUPTED
+    except Exception as error:
+        from ranon.cli.console import print_error
+
+        if state["debug"]:
+            import traceback
+
+            traceback.print_exc()
+        print_error(_as_error(error))
+        status = _as_error(error).exit_status
+    sys.exit(status or 0)

@@ -1,0 +1,113 @@
+"""Options that several commands share, so that each is spelt and explained once."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def _note_debug(context: click.Context, _: click.Parameter, value: bool) -> None:
+    if value:
+        context.ensure_object(dict)["debug"] = True
+
+
+debug_option = click.option(
+    "--debug", is_flag=True, expose_value=False, callback=_note_debug, help="Show tracebacks."
+)
+output_options = together(
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line."), debug_option
+)
+on_option = click.option(
+    "--on",
+    default="local",
+    metavar="BOARD",
+    help="local (the default), ssh://[user@]host[:port], adb://SERIAL, or a name from the inventory.",
+)
+
+BOARD_OPTION_NAMES = ("via", "sudo", "env", "setup", "python", "sysroot")
+board_options = together(
+    click.option(
+        "--via", metavar="ssh://PC", help="The jump host, or the machine the board is plugged into."
+    ),
+    click.option(
+        "--sudo/--no-sudo", default=None, help="Run as root. A password is asked for, never stored."
+    ),
+    click.option(
+        "--env", multiple=True, metavar="KEY=VALUE", help="Set a variable on the board. Repeatable."
+    ),
+    click.option("--setup", metavar="SCRIPT", help="A script on the board to source before running."),
+    click.option("--python", metavar="PATH", help="The Python on the board that has the runtime."),
+    click.option("--sysroot", metavar="DIR", help="Read the board's identity and sensors under DIR."),
+)
+
+shape_option = click.option(
+    "--shape", multiple=True, metavar="NAME=1x3x224x224", help="Fix an input's free dimensions. Repeatable."
+)
+require_option = click.option("--require", metavar="full|any", help="Fail unless this much is on the device.")
+model_options = together(
+    click.option(
+        "--device", metavar="D", help="cpu, gpu, dla0, dla1, dsp, aip, npu or dpu. Default: the accelerator."
+    ),
+    click.option("--runtime", metavar="R", help="Default: by model file, board and device."),
+    click.option(
+        "--option", multiple=True, metavar="KEY=VALUE", help="An option of the runtime. Repeatable."
+    ),
+    click.option("--precision", metavar="P", help="fp32, fp16 or int8."),
+    click.option(
+        "--inputs", metavar="PATH", help=".npy, .npz, raw, .pb, images, or a folder. Default: random."
+    ),
+    shape_option,
+    click.option("--preprocess", metavar="SPEC", help="For images: imagenet, yolo, or the parts spelt out."),
+    click.option("--calibration", metavar="PATH", help="INT8 calibration inputs or cache."),
+    click.option("--seed", type=int, help="Seed of the random inputs."),
+    click.option("--tolerance", type=float, help="Relative error allowed in outputs. Default: by precision."),
+    click.option("--plugin", multiple=True, metavar="FILE", help="A custom-op library to stage. Repeatable."),
+    click.option(
+        "--vendor-arg", multiple=True, metavar="ARG", help="A raw flag for the vendor's tool. Repeatable."
+    ),
+    click.option(
+        "--wheels", metavar="DIR", help="Take the board's Python packages from DIR, not from an index."
+    ),
+    click.option("--threads", type=int, help="CPU threads for the runtime."),
+    click.option("--timeout", metavar="10m", help="The deadline for work on the board."),
+)
+reference_options = together(
+    click.option(
+        "--reference", metavar="MODEL.onnx", help="Compare outputs with this model on the host's CPU."
+    ),
+    click.option("--reference-device", metavar="D", help="Compare outputs with a run on this device."),
+    click.option("--expected", metavar="PATH", help="Compare outputs with these tensors."),
+)
+timing_options = together(
+    click.option("--iterations", type=int, help="Timed inferences. Default: until the median is stable."),
+    click.option("--duration", metavar="10s", help="Time the model for this long."),
+    click.option("--warmup", type=int, help="Inferences before timing starts."),
+    click.option("--rate", type=float, help="Inferences a second; missed deadlines are counted."),
+    click.option(
+        "--profile/--no-profile", default=None, help="Time each layer, apart. Default: on accelerators."
+    ),
+    click.option("--clocks", metavar="max", help="Pin the clocks for this run."),
+    click.option("--power-mode", metavar="M", help="Set the power mode for this run."),
+    click.option("--start-below", metavar="50C", help="Wait until the board is this cool."),
+)
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """Only the options that the user typed."""
+    return {name: value for name, value in options.items() if value is not None and value != ()}
+
+
+def take_board_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Removes the board's options from `options`, and returns those that the user typed."""
+    return given({name: options.pop(name) for name in BOARD_OPTION_NAMES})

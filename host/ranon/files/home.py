@@ -1,0 +1,38 @@
+"""The folders that hold the host's state."""
+
+import os
+from pathlib import Path
+
+from ranon.records.errors import LabError
+
+
+def _folder(kind: str, parts: tuple[str, ...]) -> Path:
+    if home := os.environ.get("RANON_HOME"):
+        root = Path(home).expanduser().absolute()
+        top = root / "cache" if kind == "cache" else root
+    else:
+        import platformdirs
+
+        root = top = Path(getattr(platformdirs, f"user_{kind}_dir")("ranon", appauthor=False))
+    folder = top.joinpath(*parts)
+    try:
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise LabError(
+            f"Cannot make the folder {folder}: {error.strerror}.", "Set RANON_HOME to a folder you can write."
+        ) from error
+    return folder
+
+
+def config_folder() -> Path:
+    return _folder("config", ())
+
+
+def data_folder(*parts: str) -> Path:
+    return _folder("data", parts)
+
+
+def cache_folder(*parts: str) -> Path:
+    """For what can be made again. It is safe to delete."""
+    return _folder("cache", parts)

@@ -1,0 +1,133 @@
+"""Findings about placement, activity and the quality of a measurement, and the ways a run can fail."""
+
+from ranon.records.finding import FindingKind
+
+LAYER_FALLBACK = FindingKind(
+    "layer-fallback",
+    "warning",
+    "Some layers ran off the requested device.",
+    "Replace those layers with ones the device supports; `ranon check` names the rule each breaks.",
+)
+NOTHING_ON_DEVICE = FindingKind(
+    "nothing-on-device",
+    "error",
+    "The model ran, but not on the requested device.",
+    "Do not quote this latency as the accelerator's. `ranon doctor` shows whether the device is usable.",
+)
+CLAIM_CONTRADICTED = FindingKind(
+    "claim-contradicted",
+    "error",
+    "The runtime's report and the device's own counters disagree.",
+    "Check that the model was built for this device, and that nothing else uses it during the run.",
+)
+PLACEMENT_UNPROVEN = FindingKind(
+    "placement-unproven",
+    "warning",
+    "The evidence does not show where all of the model ran.",
+    "Supply the runtime's complete report of this build, or let ranon build the model.",
+)
+OTHER_DEVICE_ACTIVE = FindingKind(
+    "other-device-active",
+    "note",
+    "An accelerator that this run did not use was working.",
+    "Stop whatever else uses the board: accelerators share its memory bandwidth and power.",
+)
+SLOWER_THAN_CPU = FindingKind(
+    "slower-than-cpu",
+    "warning",
+    "The accelerator was slower than the CPU on the same board.",
+    "Look at fallbacks and conversions first. A small model may not repay the cost of reaching the device.",
+)
+GATE_FAILED = FindingKind(
+    "gate-failed", "error", "The verdict falls short of `--require`.", "See the findings on placement."
+)
+GATE_UNPROVEN = FindingKind(
+    "gate-unproven",
+    "error",
+    "`--require` could be neither met nor refuted.",
+    "See `placement-unproven` for what would settle it.",
+)
+PRECISION_DIFFERS = FindingKind(
+    "precision-differs",
+    "warning",
+    "The runtime computed in another precision than the one asked for.",
+    "Quote the precision in the result, or use a model and a device that support the one you want.",
+)
+
+NOISY_TIMING = FindingKind(
+    "noisy-timing",
+    "warning",
+    "Latency varied or drifted so much that the median is uncertain.",
+    "Run for longer (--duration 30s), stop other work on the board, and pin its clocks.",
+)
+FEW_SAMPLES = FindingKind(
+    "few-samples",
+    "note",
+    "There are too few samples for a confidence interval.",
+    "Ask for more with --iterations or --duration.",
+)
+BOARD_BUSY = FindingKind(
+    "board-busy",
+    "warning",
+    "Other processes used the CPU while the model was timed.",
+    "Stop other work on the board and run again.",
+)
+THROTTLED = FindingKind(
+    "throttled",
+    "warning",
+    "The board slowed itself down while the model was timed.",
+    "Cool the board, check its power supply, or start cooler with --start-below.",
+)
+DEADLINES_MISSED = FindingKind(
+    "deadlines-missed",
+    "warning",
+    "Some inferences did not finish within their period at `--rate`.",
+    "Lower the rate, or make the model faster.",
+)
+
+RUN_FAILED = FindingKind(
+    "run-failed",
+    "error",
+    "A step on the board ended with an error.",
+    "`ranon runs show RUN --logs` prints the whole log; `ranon bisect` finds the node at fault.",
+)
+LOAD_FAILED = FindingKind(
+    "load-failed",
+    "error",
+    "The runtime refused the model.",
+    "`ranon bisect` with the same options finds the node at fault.",
+)
+RUNNER_CRASHED = FindingKind(
+    "runner-crashed",
+    "error",
+    "The process that ran the model was ended by a signal.",
+    "`ranon bisect` with the same options finds the node at fault.",
+)
+TIMED_OUT = FindingKind(
+    "timed-out",
+    "error",
+    "The run passed its deadline, and was stopped.",
+    "If the model is only slow, raise --timeout. If it hangs, `ranon bisect` finds the node.",
+)
+CANCELLED = FindingKind("cancelled", "error", "The run was cancelled.", "Run it again.")
+RUNTIME_UNUSABLE = FindingKind(
+    "runtime-unusable",
+    "error",
+    "The runtime could not be started on the board.",
+    "`ranon doctor` shows what the board has. --python, --setup and --env reach an installed runtime.",
+)
+LAB_FAULT = FindingKind(
+    "lab-fault",
+    "error",
+    "The board, the link or the host let the run down.",
+    "Run `ranon doctor` on the board.",
+)
+MODEL_FAULT = FindingKind(
+    "model-fault",
+    "error",
+    "The model could not be prepared for this device.",
+    "`ranon check` shows what the device supports.",
+)
+BAD_USAGE = FindingKind(
+    "bad-usage", "error", "An option or a file does not fit this run.", "See `ranon run --help`."
+)

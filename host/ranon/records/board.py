@@ -1,0 +1,146 @@
+"""A board as the user names it, as the agent finds it, and as the runtimes understand it."""
+
+import fnmatch
+from dataclasses import dataclass, field
+from typing import Any
+
+from ranon.records.base import Record, UserRecord
+from ranon.records.finding import Finding
+from ranon.records.request import Pairs
+from ranon.records.sensor import Channel, Sensor
+
+
+class BoardSpec(UserRecord):
+    """An entry of the inventory, or an address with its options."""
+
+    address: str
+    labels: Pairs = {}
+    via: str | None = None
+    sudo: bool = False
+    env: Pairs = {}
+    setup: str | None = None
+    python: str | None = None
+    sysroot: str | None = None
+    sensors: list[Sensor] = []
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """Where the agent for a board runs, and what its lease covers."""
+
+    address: str  # local, ssh://... or adb://...
+    via: str | None = None
+    sysroot: str | None = None
+    resource: str = "board"
+    simulated: bool = False
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What a runtime wants to know of every board. It is asked on each connection, so it must be cheap."""
+
+    files: tuple[str, ...] = ()  # Globs under the sysroot.
+    modules: tuple[str, ...] = ()  # Python modules; they are looked for, never imported.
+    programs: tuple[str, ...] = ()  # Names on the PATH, or absolute paths.
+
+
+class BoardFile(Record):
+    path: str
+    text: str | None = None  # The first 64 KiB of a readable regular file.
+    readable: bool = False
+    writable: bool = False
+    mode: int = 0
+    group: str = ""
+
+
+class Interpreter(Record):
+    """The Python that runners run under."""
+
+    path: str = ""
+    version: str = ""
+    implementation: str = ""
+    bits: int = 0
+    libc: str = ""  # glibc, or empty when it is something else.
+    libc_version: str = ""
+
+
+class BoardFacts(Record):
+    """What the agent reports, seen with the board's options (--sudo, --env, --setup, --python) in force."""
+
+    hostname: str = ""
+    system: str = ""
+    kernel: str = ""
+    arch: str = ""
+    cpu_count: int = 0
+    memory_bytes: int = 0
+    is_root: bool = False
+    agent_home: str = ""
+    agent_version: str = ""
+    free_bytes: int = 0
+    python: Interpreter = Interpreter()
+    files: list[BoardFile] = []
+    modules: dict[str, str] = {}  # Those found, with the version; empty when it is not recorded.
+    distributions: dict[str, str] = {}  # The installed packages whose names begin as a probed module's does.
+    programs: dict[str, str] = {}  # Those found, with the path.
+    channels: list[Channel] = []
+
+    def matching(self, glob: str) -> list[BoardFile]:
+        depth = glob.count("/")
+        return [f for f in self.files if f.path.count("/") == depth and fnmatch.fnmatchcase(f.path, glob)]
+
+    def text(self, *globs: str) -> str | None:
+        """The text of the first readable match, less trailing NULs and white space."""
+        texts = (file.text for glob in globs for file in self.matching(glob) if file.text is not None)
+        return next((text.rstrip("\0 \t\r\n") for text in texts), None)
+
+
+class Accelerator(Record):
+    name: str  # As --device names it.
+    description: str | None = None
+    problem: Finding | None = None  # Why it is there but cannot be used.
+
+
+class RuntimeStatus(Record):
+    name: str
+    available: bool
+    version: str | None = None
+    note: str | None = None
+
+
+@dataclass
+class Survey:
+    """What one runtime makes of a board. The first accelerator is the default device."""
+
+    status: RuntimeStatus | None = None  # None where the runtime has nothing to do with this board.
+    family: str | None = None
+    target: str | None = None
+    accelerators: list[Accelerator] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+
+
+class BoardInfo(Record):
+    name: str
+    family: str | None = None
+    arch: str | None = None
+    target: str | None = None
+    address: str | None = None
+    hostname: str | None = None
+    product: str | None = None
+    os: str | None = None
+    kernel: str | None = None
+    python: str | None = None
+    cpu_count: int | None = None
+    memory_bytes: int | None = None
+    details: dict[str, Any] = {}
+
+
+class BoardReport(Record):
+    """All the surveys of a board, as `ranon doctor` prints them."""
+
+    board: BoardInfo
+    simulated: bool = False
+    accelerators: list[Accelerator] = []
+    runtimes: list[RuntimeStatus] = []
+    sensors: list[Channel] = []
+    findings: list[Finding] = []

@@ -1,0 +1,50 @@
+"""Errors. The class says whose fault it is, which sets the exit status and whether a retry can help."""
+
+from collections.abc import Iterable
+
+FINE, MODEL_FAULT, BAD_USAGE, LAB_FAULT, UNPROVEN, INTERRUPTED = 0, 1, 2, 3, 4, 130
+
+
+class RanonError(Exception):
+    """Something ranon could not do. `message` gives the cause and `fix` the remedy, a sentence each."""
+
+    code = "error"
+    exit_status = LAB_FAULT
+
+    def __init__(self, message: str, fix: str | None = None) -> None:
+        super().__init__(message, fix)
+        self.message = message
+        self.fix = fix
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.fix}" if self.fix else self.message
+
+
+class UsageError(RanonError):
+    """A bad option or a bad file."""
+
+    code = "bad-usage"
+    exit_status = BAD_USAGE
+
+
+class ModelError(RanonError):
+    """The model cannot be built or loaded. Trying again will not help."""
+
+    code = "model-fault"
+    exit_status = MODEL_FAULT
+
+
+class LabError(RanonError):
+    """The board, the link or the host is at fault."""
+
+    code = "lab-fault"
+
+
+class LinkError(LabError):
+    """The board cannot be reached, or stopped answering. Connecting again may help."""
+
+
+def worst_status(statuses: Iterable[int]) -> int:
+    """The exit status of a command that made several runs."""
+    seen = set(statuses)
+    return next((s for s in (INTERRUPTED, BAD_USAGE, MODEL_FAULT, LAB_FAULT, UNPROVEN) if s in seen), FINE)

@@ -1,0 +1,142 @@
+"""The raw record of a run. A result is a pure function of this."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from ranon.records.base import Record
+from ranon.records.board import BoardInfo
+from ranon.records.finding import Finding
+from ranon.records.job import BASELINE, TIMED, Blob
+from ranon.records.model import InputsInfo, ModelInfo
+from ranon.records.outputs import OutputCheck
+from ranon.records.request import RunRequest
+from ranon.records.sensor import Channel, Series, Window
+
+FORMAT_VERSION = 1
+SAMPLES_FILE = "samples.jsonl"
+
+
+class Mark(Record):
+    """The start of a phase, which lasts until the next mark or the end of its step."""
+
+    name: str
+    time: float
+
+
+class StepEvidence(Record):
+    name: str
+    status: Literal["ok", "failed", "timeout", "cancelled", "unstarted"] = "ok"
+    argv: list[str] = []
+    measured: bool = False
+    start: float = 0.0
+    end: float = 0.0
+    exit_code: int | None = None  # Negative: the signal that ended it.
+    peak_rss_bytes: int | None = None
+    marks: list[Mark] = []
+    error: str | None = None  # Why it could not be started.
+
+    def phase(self, name: str) -> Window | None:
+        ends = [mark.time for mark in self.marks[1:]] + [self.end]
+        return next(
+            (Window(m.time, end) for m, end in zip(self.marks, ends, strict=False) if m.name == name), None
+        )
+
+
+class KeptFile(Record):
+    path: str
+    sha256: str
+    size: int = 0
+
+
+class JobEvidence(Record):
+    name: str
+    # `lost`: the board's side broke down (a full disk, a reboot), and `error` says how.
+    status: Literal["ok", "failed", "timeout", "cancelled", "lost"]
+    error: str | None = None
+    cached: bool = False
+    steps: list[StepEvidence] = []
+    channels: list[Channel] = []
+    kept: list[KeptFile] = []
+    folder: Path = Field(Path(), exclude=True)  # Where the files that came back lie on this host.
+
+    def step(self, name: str) -> StepEvidence | None:
+        return next((step for step in self.steps if step.name == name), None)
+
+    def blob(self, path: str) -> Blob | None:
+        return next((Blob(file.sha256, file.size) for file in self.kept if file.path == path), None)
+
+    def data(self, path: str) -> bytes | None:
+        file = self.folder / path
+        return file.read_bytes() if file.is_file() else None
+
+    def text(self, path: str) -> str:
+        return (self.data(path) or b"").decode(errors="replace")
+
+    def log(self, step: str) -> str:
+        return self.text(f"{step}.log")
+
+    def parsed(self, path: str) -> Any:
+        """A JSON file's content; None when it is missing or cut."""
+        try:
+            return json.loads(self.text(path))
+        except ValueError:
+            return None
+
+    @property
+    def timed(self) -> Window | None:
+        step = next((step for step in self.steps if step.measured), None)
+        if step is None:
+            return None
+        return step.phase(TIMED) if step.marks else Window(step.start, step.end)
+
+    @property
+    def baseline(self) -> Window | None:
+        step = self.step(BASELINE)
+        return Window(step.start, step.end) if step else None
+
+    def series(self) -> list[Series]:
+        """Each channel over the job. A row of the file is the time, then a value for each channel."""
+        series = [Series(channel) for channel in self.channels]
+        for line in self.text(SAMPLES_FILE).splitlines():
+            if not line.endswith("]"):
+                continue  # Cut by a crash or a full disk.
+            time, *values = json.loads(line)
+            for one, value in zip(series, values, strict=False):
+                # `false` stands where a slow sensor had no new reading.
+                if value is not False:
+                    one.times.append(time)
+                    one.values.append(value)
+        return series
+
+
+class Evidence(Record):
+    format_version: int = Field(FORMAT_VERSION, alias="schema")
+    id: str
+    created: str  # UTC, ISO 8601, by the host's clock.
+    origin: str = ""  # The store that started the run.
+    ranon_version: str = ""
+    request: RunRequest
+    board: BoardInfo
+    model: ModelInfo
+    runtime: str
+    device: str
+    simulated: bool = False
+    inputs: InputsInfo | None = None
+    conditions: dict[str, Any] = {}  # The board's settings when the run began.
+    notes: dict[str, Any] = {}  # What the runtime's `run` leaves for its `read`.
+    findings: list[Finding] = []  # Raised before the board answered.
+    failure: Finding | None = None  # Why the host gave up on the model.
+    jobs: list[JobEvidence] = []
+    outputs: OutputCheck | None = None
+    sent_bytes: int = 0
+
+    def job(self, name: str) -> JobEvidence | None:
+        return next((job for job in self.jobs if job.name == name), None)
+
+    @property
+    def measurement(self) -> JobEvidence | None:
+        """The job that holds the timed window."""
+        return next((job for job in self.jobs if any(step.measured for step in job.steps)), None)

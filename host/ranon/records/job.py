@@ -1,0 +1,68 @@
+"""A job for the agent: files, steps, and what to bring back."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ranon.records.base import Record
+
+# In a step's argv and environment, stands for the job's folder on the board.
+JOB_FOLDER = "${RANON_JOB}"
+BASELINE = "baseline"
+TIMED = "timed"
+
+
+@dataclass(frozen=True)
+class Blob:
+    """Content that is already on the board."""
+
+    sha256: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Archive:
+    """A zip file that the agent unpacks once and links into jobs as a folder."""
+
+    path: Path
+
+
+class Condition(Record):
+    """Every channel that the glob matches reads under the limit. One that cannot be read does not count."""
+
+    channels: str
+    below: float
+
+
+class Step(Record):
+    """One process, run in the job's folder with the board's options. Its output goes to `<name>.log`.
+
+    With neither `argv` nor `runner` the step only waits: for `until` to hold, or else for `timeout_s`.
+    """
+
+    name: str
+    argv: list[str] = []
+    runner: str = (
+        ""  # A module of ranon_agent, or a staged .py file, for the board's Python. `argv` follows it.
+    )
+    env: dict[str, str] = {}  # The user's --env wins over these.
+    prepend: dict[str, str] = {}  # Put before the variable's value, with a colon.
+    cwd: str = ""
+    timeout_s: float = 0.0  # 0: only the job's deadline.
+    until: list[Condition] = []
+    measured: bool = False  # Its extent is the timed window, unless its runner marks one.
+    optional: bool = False  # The job goes on if it fails.
+    always: bool = False  # Runs even after a failure, a deadline or a cancel: for restoring the board.
+
+
+@dataclass
+class Job:
+    name: str  # Unique in its run; lower-case letters, digits and hyphens.
+    steps: list[Step]
+    files: dict[str, Path | bytes | Blob | Archive] = field(default_factory=dict)  # Read-only, executable.
+    fetch: list[str] = field(default_factory=list)  # Globs to bring back, beside the logs.
+    keep: list[str] = field(default_factory=list)  # Files that stay on the board as blobs.
+    cache_key: str | None = None  # A job that succeeded under this key gives its evidence again, unrun.
+
+    @property
+    def measured(self) -> bool:
+        return any(step.measured for step in self.steps)

@@ -1,0 +1,45 @@
+"""A model file, and the tensors that go in and come out."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from ranon.records.base import Record
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+# The inputs, or the outputs, of one inference, in the model's order.
+Tensors: TypeAlias = "dict[str, NDArray[Any]]"
+
+
+class TensorSpec(Record):
+    name: str
+    dtype: str  # As numpy names it.
+    shape: list[int | str | None] | None  # A free dimension is its name or None; an unknown rank is None.
+
+
+class ModelInfo(Record):
+    name: str
+    sha256: str  # Of the file; with companions, of the hashes of them all.
+    format: str  # onnx, or what a runtime calls its own files.
+    size_bytes: int
+    companions: list[str] = []  # Files that must travel with it, relative to its folder.
+    inputs: list[TensorSpec] | None = None  # None where only the board can tell.
+    outputs: list[TensorSpec] | None = None
+    precision: str | None = None  # What the file itself computes in, where it says.
+    details: dict[str, Any] = {}
+
+
+class InputsInfo(Record):
+    source: str  # random, or the name of the user's file or folder.
+    count: int  # The first `count` samples. One more may follow, only to see that outputs follow inputs.
+    sha256: str
+    seed: int | None = None
+    preprocess: str | None = None  # Every part spelt out.
+    tensors: list[TensorSpec] = []
+
+
+@dataclass(frozen=True)
+class Inputs:
+    info: InputsInfo
+    samples: list[Tensors]

@@ -1,0 +1,33 @@
+"""What a runtime makes of raw evidence, or of a file that a user brought. The judge draws the conclusions."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ranon.records.finding import Finding
+from ranon.records.placement import PlacementClaim
+from ranon.records.result import Latency, Pacing
+
+
+@dataclass
+class Reading:
+    failure: Finding | None = None  # Why the model did not run to the end, in the vendor's terms.
+    blame: Literal["model", "lab", "usage"] = "model"  # Whose fault that failure is.
+    version: str | None = None
+    precision: str | None = None  # As read back, not as asked for.
+    simulated: bool = False
+    placement: PlacementClaim | None = None
+
+    samples_ms: list[float] = field(default_factory=list)
+    warmup_ms: list[float] = field(default_factory=list)
+    scope: str = "inference call"  # What one sample covers.
+    tool_latency: Latency | None = None  # For a tool that gives only its own summary.
+    timed_s: float | None = None  # How long the timed loop took, with the gaps between inferences.
+    load_ms: float | None = None
+    first_inference_ms: float | None = None
+    breakdown_ms: dict[str, float | None] = field(default_factory=dict)
+    pacing: Pacing | None = None
+
+    memory: dict[str, int | None] = field(default_factory=dict)  # Fields of result.Memory.
+    conditions: dict[str, Any] = field(default_factory=dict)  # What could make two runs differ.
+    facts: dict[str, Any] = field(default_factory=dict)  # All else that was read.
+    findings: list[Finding] = field(default_factory=list)

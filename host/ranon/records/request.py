@@ -1,0 +1,112 @@
+"""What the user asks of one run. The command line, the Python API and suites all end here."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from ranon.records.base import UserRecord, first_problem, nearest
+from ranon.records.errors import UsageError
+from ranon.records.units import parse_celsius, parse_pairs, parse_seconds, parse_shape
+
+
+def _lowered(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | Path) else value
+
+
+def _texts(value: object) -> object:
+    pairs = parse_pairs(value)
+    if not isinstance(pairs, dict):
+        return pairs
+    return {key: str(item).lower() if isinstance(item, bool) else item for key, item in pairs.items()}
+
+
+AnyCase = BeforeValidator(_lowered)
+Device = Annotated[Literal["cpu", "gpu", "dla0", "dla1", "dsp", "aip", "npu", "dpu"], AnyCase]
+Precision = Annotated[Literal["fp32", "fp16", "int8"], AnyCase]
+Seconds = Annotated[PositiveFloat, BeforeValidator(parse_seconds)]
+HostPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Pairs = Annotated[dict[str, str], BeforeValidator(_texts)]
+Shapes = Annotated[
+    dict[str, Annotated[tuple[int, ...], BeforeValidator(parse_shape)]], BeforeValidator(parse_pairs)
+]
+
+
+class RunRequest(UserRecord):
+    """Fields are named after the flags of `ranon run`; a repeatable flag is also accepted in the plural."""
+
+    model: HostPath
+    device: Device | None = None
+    runtime: Annotated[str, AnyCase] | None = None
+    options: Pairs = Field({}, validation_alias=AliasChoices("option", "options"))
+    precision: Precision | None = None
+
+    inputs: HostPath | None = None
+    shapes: Shapes = Field({}, validation_alias=AliasChoices("shape", "shapes"))
+    preprocess: str | None = None
+    calibration: HostPath | None = None
+    seed: NonNegativeInt = 0
+
+    reference: HostPath | None = None
+    reference_device: Device | None = None
+    expected: HostPath | None = None
+    tolerance: PositiveFloat | None = None
+
+    plugins: Annotated[list[HostPath], BeforeValidator(_listed)] = Field(
+        [], validation_alias=AliasChoices("plugin", "plugins")
+    )
+    vendor_args: Annotated[list[str], BeforeValidator(_listed)] = Field(
+        [], validation_alias=AliasChoices("vendor_arg", "vendor_args")
+    )
+    wheels: HostPath | None = None
+
+    iterations: PositiveInt | None = None
+    duration: Seconds | None = None
+    warmup: NonNegativeInt | None = None
+    rate: PositiveFloat | None = None
+    threads: PositiveInt | None = None
+    profile: bool | None = None
+
+    require: Annotated[Literal["full", "any"], AnyCase] | None = None
+    timeout: Seconds | None = None
+
+    clocks: Annotated[Literal["max"], AnyCase] | None = None
+    power_mode: str | None = None
+    start_below: Annotated[float, BeforeValidator(parse_celsius)] | None = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if sum(given is not None for given in (self.reference, self.reference_device, self.expected)) > 1:
+            raise ValueError("give only one of --reference, --reference-device and --expected")
+        if self.timeout and self.duration and self.duration >= self.timeout:
+            raise ValueError("--timeout must be longer than --duration")
+        return self
+
+
+def make_request(**fields: Any) -> RunRequest:
+    """Validates a user's options, and names the flag at fault."""
+    try:
+        return RunRequest.model_validate(fields)
+    except ValidationError as error:
+        location, message = first_problem(error)
+        name = str(location[0]) if location else ""
+        if error.errors()[0]["type"] == "extra_forbidden":
+            raise UsageError(
+                f"There is no option {name}.", nearest(name, list(RunRequest.model_fields))
+            ) from None
+        flag = f"--{name.replace('_', '-')}" if name else "options"
+        raise UsageError(f"Bad {flag}: {message}.") from None

@@ -1,0 +1,135 @@
+"""The result of a run. Every key is always there; what is not known is null, with its reason in `unknown`."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from ranon.records.base import Record
+from ranon.records.board import BoardInfo
+from ranon.records.finding import Finding
+from ranon.records.model import InputsInfo
+from ranon.records.outputs import Outputs
+from ranon.records.placement import Layer, Placement, Verdict
+
+Status = Literal["ok", "failed", "timeout", "cancelled"]
+
+
+class ModelIdentity(Record):
+    name: str
+    sha256: str | None = None
+    format: str | None = None
+    size_bytes: int | None = None
+
+
+class RuntimeIdentity(Record):
+    name: str | None = None
+    version: str | None = None
+
+
+class Activity(Record):
+    state: Literal["seen", "idle", "unknown"]
+    awake_fraction: float | None = None  # Time powered. Not utilisation.
+    busy_fraction: float | None = None
+    events: int | None = None
+    reason: str | None = None  # Why it is unknown.
+
+
+class Histogram(Record):
+    """Equal bins from `low` to `high`; `above` counts the samples beyond."""
+
+    low: float
+    high: float
+    counts: list[int]
+    above: int
+
+
+class Latency(Record):
+    basis: Literal["samples", "tool_average"] | None = None
+    scope: str | None = None
+    count: int | None = None
+    min: float | None = None
+    median: float | None = None
+    mean: float | None = None
+    p90: float | None = None
+    p99: float | None = None
+    max: float | None = None
+    stdev: float | None = None
+    median_ci95: tuple[float, float] | None = None
+    histogram: Histogram | None = None
+
+
+class Timing(Record):
+    load_ms: float | None = None
+    first_inference_ms: float | None = None
+    warmup_count: int | None = None
+    timed_s: float | None = None
+    throughput_per_s: float | None = None
+    breakdown_ms: dict[str, float | None] = {}
+
+
+class Pacing(Record):
+    rate_per_s: float
+    missed_deadlines: int
+
+
+class Memory(Record):
+    peak_rss_bytes: int | None = None
+    min_available_bytes: int | None = None
+    flash_bytes: int | None = None
+    ram_bytes: int | None = None
+
+
+class CpuLoad(Record):
+    """Cores kept busy in the timed window."""
+
+    model_cores: float | None = None
+    other_cores: float | None = None
+    board_fraction: float | None = None
+
+
+class Spread(Record):
+    min: float
+    mean: float
+    max: float
+
+
+class Power(Record):
+    mean_w: float | None = None
+    idle_w: float | None = None
+    energy_per_inference_j: float | None = None
+
+
+class Transfer(Record):
+    sent_bytes: int = 0
+
+
+class Result(Record):
+    format_version: Literal[1] = Field(1, alias="schema")
+    id: str
+    created: str
+    status: Status
+    exit_status: int  # What `ranon run` would exit with for this run alone.
+    simulated: bool = False
+    board: BoardInfo
+    model: ModelIdentity
+    runtime: RuntimeIdentity = RuntimeIdentity()
+    device: str | None = None
+    precision: str | None = None
+    verdict: Verdict | None = None
+    placement: Placement | None = None
+    layers: list[Layer] | None = None
+    activity: dict[str, Activity] = {}
+    inputs: InputsInfo | None = None
+    outputs: Outputs = Outputs()
+    latency_ms: Latency = Latency()
+    timing: Timing = Timing()
+    pacing: Pacing | None = None
+    memory: Memory = Memory()
+    cpu: CpuLoad = CpuLoad()
+    power: Power = Power()
+    sensors: dict[str, Spread] = {}  # Clocks, temperatures, loads and rails in the timed window.
+    conditions: dict[str, Any] = {}
+    facts: dict[str, Any] = {}
+    transfer: Transfer = Transfer()
+    findings: list[Finding] = []
+    unknown: dict[str, str] = {}

@@ -1,0 +1,76 @@
+"""Sensors as data, and what sampling them gives."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ranon.records.base import Record, UserRecord
+
+Quantity = Literal[
+    "awake_time",  # Seconds powered, cumulative. Not utilisation.
+    "busy_time",  # Seconds working, cumulative.
+    "events",  # Jobs, interrupts or cycles of work, cumulative.
+    "count",  # Any other cumulative count. No evidence of work.
+    "awake",  # 1 while powered.
+    "forced_on",  # 1 while power management is off, which makes awake_time meaningless.
+    "load",  # 0 to 1.
+    "clock",  # Hz.
+    "power",  # W.
+    "temperature",  # Degrees Celsius.
+    "memory",  # Bytes.
+    "state",  # Any other gauge. No evidence of work.
+]
+CUMULATIVE: frozenset[Quantity] = frozenset({"awake_time", "busy_time", "events", "count"})
+
+
+class Sensor(UserRecord):
+    """Where to find one kind of reading, on any board that has it.
+
+    Each `*` of `path` is captured. `{0}`, `{1}` and so on stand for the captures in `name`, `device`,
+    `label_file` and `factor_file`; `{label}` stands for the label. Where two sensors yield the same
+    name, the first wins, so alternatives for different kernels can share one.
+    """
+
+    name: str
+    quantity: Quantity
+    path: str = ""
+    source: str = "file"  # A module of ranon_agent.sensors.
+    device: str | None = None  # The accelerator that this reading is about.
+    pattern: str | None = None  # Its first group is the number. Several matches are summed.
+    words: dict[str, float] = {}  # For a file that holds a word.
+    scale: float = 1.0  # To the quantity's unit.
+    minimum: float | None = None  # A scaled value under this means that the sensor is off.
+    label_file: str | None = None  # Relative to the folder of `path`.
+    label_pattern: str | None = None  # Labels that do not match are skipped.
+    factor_file: str | None = None  # Its number multiplies the reading, as volts do amperes.
+    min_interval_s: float = 0.0  # For a file that costs the board something to read.
+
+
+class Channel(Record):
+    """One reading that a sensor found on a board."""
+
+    name: str
+    quantity: Quantity
+    device: str | None = None
+    path: str = ""
+    error: str | None = None  # Why it cannot be read, or why it last could not.
+
+
+@dataclass(frozen=True)
+class Window:
+    """A stretch of the board's monotonic clock, in seconds."""
+
+    start: float
+    end: float
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+
+@dataclass
+class Series:
+    """One channel over time. A reading that could not be taken is None."""
+
+    channel: Channel
+    times: list[float] = field(default_factory=list)
+    values: list[float | None] = field(default_factory=list)

@@ -1,0 +1,64 @@
+"""Quantities as people type and read them."""
+
+import math
+import re
+
+_SECONDS = {"": 1.0, "us": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+_QUANTITY = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*°?([a-z%]*)\s*", re.IGNORECASE)
+
+
+def _scaled(value: object, units: dict[str, float], what: str) -> float:
+    if isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value):
+        return float(value)
+    match = _QUANTITY.fullmatch(str(value))
+    if not match or match[2].lower() not in units:
+        raise ValueError(f"{value!r} is not {what}")
+    return float(match[1]) * units[match[2].lower()]
+
+
+def parse_seconds(value: object) -> float:
+    return _scaled(value, _SECONDS, "a time such as 500ms, 10s, 5m or 2h")
+
+
+def parse_celsius(value: object) -> float:
+    return _scaled(value, {"": 1.0, "c": 1.0}, "a temperature such as 50C")
+
+
+def parse_shape(value: object) -> tuple[int, ...]:
+    parts = (
+        value
+        if isinstance(value, list | tuple)
+        else re.split("[x,\u00d7]", str(value).lower().strip("[]() "))
+    )
+    if not all(str(part).strip().isdecimal() for part in parts):
+        raise ValueError(f"{value!r} is not a shape such as 1x3x224x224")
+    return tuple(int(part) for part in parts)
+
+
+def parse_pairs(value: object) -> object:
+    """Turns `KEY=VALUE` texts into a mapping, and lets anything else through."""
+    if isinstance(value, str):
+        value = [value]
+    if not isinstance(value, list | tuple):
+        return value
+    pairs = [str(item).partition("=") for item in value]
+    for key, sign, rest in pairs:
+        if not key.strip() or not sign:
+            raise ValueError(f"{key + sign + rest!r} is not of the form KEY=VALUE")
+    return {key.strip(): rest for key, _, rest in pairs}
+
+
+def format_bytes(count: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if count < 1024:
+            return f"{count:.0f} {unit}" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.2f} GiB"
+
+
+def format_ms(milliseconds: float) -> str:
+    return f"{milliseconds:.0f} ms" if milliseconds >= 100 else f"{milliseconds:#.3g} ms"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -1,0 +1,21 @@
+"""Finds the installed runtimes, ranon's own included."""
+
+from functools import cache
+from importlib.metadata import entry_points
+
+from ranon.records.base import nearest
+from ranon.records.errors import UsageError
+from ranon.runtimes.base import Runtime
+
+
+@cache
+def all_runtimes() -> tuple[Runtime, ...]:
+    points = sorted(entry_points(group="ranon.runtimes"), key=lambda point: point.name)
+    return tuple(point.load()() for point in points)
+
+
+def runtime_named(name: str) -> Runtime:
+    for runtime in all_runtimes():
+        if runtime.name == name:
+            return runtime
+    raise UsageError(f"There is no runtime {name}.", nearest(name, [r.name for r in all_runtimes()]))

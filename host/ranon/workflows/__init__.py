@@ -1,0 +1,1 @@
+"""What calls the pipeline, or parts of it, to answer one question."""

@@ -1,0 +1,25 @@
+"""Gives every test a host and a board of its own, and keeps runtimes from phoning home."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Without cached bytecode every child process takes several times as long to start.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+@pytest.fixture(autouse=True)
+def ranon_home(monkeypatch):
+    """RANON_HOME. The `local` board's agent lives beside it, and exits once its folder is gone."""
+    folder = Path(tempfile.mkdtemp(prefix="ranon-test-"))
+    monkeypatch.setenv("RANON_HOME", str(folder / "host"))
+    monkeypatch.setenv("RANON_AGENT_HOME", str(folder / "agent"))
+    monkeypatch.setenv("RANON_LOCK_DIR", str(folder))
+    monkeypatch.setenv("RANON_SSH_CONFIG", os.devnull)
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+    yield folder / "host"
+    shutil.rmtree(folder, ignore_errors=True)
