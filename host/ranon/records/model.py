@@ -16,6 +16,7 @@ class TensorSpec(Record):
     name: str
     dtype: str  # As numpy names it.
     shape: list[int | str | None] | None  # A free dimension is its name or None; an unknown rank is None.
+    index_limit: int | None = None  # For an input that picks rows of a table, how many rows there are.
 
 
 class ModelInfo(Record):
