@@ -1,0 +1,41 @@
+import sys
+
+import click
+
+from ranon.cli.console import print_error, print_json, show
+from ranon.cli.options import output_options
+
+
+@click.command("explain", short_help="Say what a log, an artifact, a stored run or a bundle shows.")
+@click.argument("sources", nargs=-1, metavar="FILE... | RUN")
+@output_options
+@click.pass_obj
+def command(state: dict[str, bool], sources: tuple[str, ...], as_json: bool) -> int:
+    """Read a vendor's log or artifact, a stored run or a bundle: what happened and why.
+
+    A file is known by its content, and may be gzipped. `-`, or no FILE, reads stdin. Exits 0 when every
+    file was understood, whatever it reports, and 2 when one was not.
+    """
+    from ranon.records.errors import BAD_USAGE, FINE, UsageError
+    from ranon.workflows.explain import STDIN, explain_each
+
+    if not sources and sys.stdin.isatty():
+        raise UsageError(
+            "There is nothing to explain.", "Give a file, a run such as `last`, or a log on stdin."
+        )
+    explanations, refusals = explain_each(sources or [STDIN])
+    for index, explanation in enumerate(explanations):
+        if as_json:
+            print_json(explanation)
+        else:
+            from ranon.reports.explanation import describe_explanation
+
+            show(*([""] if index else []), *describe_explanation(explanation))
+    for index, refusal in enumerate(refusals):
+        if state["debug"] and refusal.__cause__:
+            import traceback
+
+            traceback.print_exception(refusal.__cause__)
+        repeated = any(later.fix == refusal.fix for later in refusals[index + 1 :])
+        print_error(UsageError(refusal.message) if repeated else refusal)
+    return BAD_USAGE if refusals else FINE

@@ -1,0 +1,30 @@
+"""What `ranon explain` makes of a file, of files judged together, or of a stored run."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from ranon.records.base import Record
+from ranon.records.finding import Finding
+from ranon.records.outputs import Outputs
+from ranon.records.placement import Layer, Placement, Verdict
+from ranon.records.result import Activity, Latency, Status
+
+
+class Explanation(Record):
+    format_version: Literal[1] = Field(1, alias="schema")
+    kind: str
+    files: list[str]
+    status: Status | None = None  # None where the file does not show how the run ended.
+    simulated: bool = False
+    version: str | None = None
+    device: str | None = None
+    precision: str | None = None
+    verdict: Verdict | None = None
+    placement: Placement | None = None
+    layers: list[Layer] | None = None
+    activity: dict[str, Activity] = {}
+    outputs: Outputs | None = None
+    latency_ms: Latency = Latency()
+    findings: list[Finding] = []
+    facts: dict[str, Any] = {}

@@ -1,0 +1,124 @@
+"""Hands a document to the reader that knows it, and judges what that reader finds."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ranon.files.document import Document
+from ranon.files.document_wraps import mend_word_wraps
+from ranon.judge.verdict import judge_verdict, summarise_placement
+from ranon.records.errors import UsageError
+from ranon.records.explanation import Explanation
+from ranon.records.finding import Finding
+from ranon.records.result import Latency
+from ranon.runtimes.readers import Account, Reader, all_readers
+from ranon.workflows import explain_findings
+
+
+@dataclass
+class ReadFile:
+    name: str
+    reader: Reader
+    account: Account
+    notes: list[Finding]
+
+
+def _refusal(document: Document) -> UsageError:
+    kinds = [
+        *dict.fromkeys(reader.description for reader in all_readers()),
+        "ranon's stored runs and bundles",
+    ]
+    problem = "is not a file that ranon knows" if document.data.strip() else "is empty"
+    return UsageError(f"{document.name} {problem}.", "\n  ".join(["It reads:", *kinds]))
+
+
+def _last_run(document: Document, reader: Reader) -> tuple[Document, int]:
+    starts = [match.start() for match in reader.run_start.finditer(document.text)] if reader.run_start else []
+    return (document.with_text(document.text[starts[-1] :]) if starts else document), len(starts)
+
+
+def _read_with(reader: Reader, document: Document) -> ReadFile:
+    if reader.line_start:
+        document = document.with_text(mend_word_wraps(document.text, reader.line_start))
+    document, runs = _last_run(document, reader)
+    try:
+        account = reader.read(document)
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
+        raise UsageError(
+            f"{document.name} looks like one of the {reader.description}, but is damaged or of a new form.",
+            "Give the file whole, as the tool wrote it. If it is whole, report it with the output of --debug.",
+        ) from error
+    notes = []
+    if runs > 1:
+        account.reading.facts["runs_in_file"] = runs
+        notes.append(explain_findings.SEVERAL_RUNS(f"{document.name} holds {runs} runs; this is the last."))
+    if document.cut_short:
+        account.completed = False
+        notes.append(explain_findings.FILE_CUT_SHORT(f"{document.name} ends before its gzip stream does."))
+    return ReadFile(document.name, reader, account, notes)
+
+
+def read_file(document: Document) -> ReadFile:
+    for reader in sorted(all_readers(), key=lambda reader: -reader.priority):
+        if reader.recognises(document):
+            return _read_with(reader, document)
+    raise _refusal(document)
+
+
+def summarise_latency(samples_ms: list[float], scope: str) -> Latency:
+    middle, mean = statistics.median(samples_ms), statistics.fmean(samples_ms)
+    low, high = min(samples_ms), max(samples_ms)
+    return Latency(
+        basis="samples", scope=scope, count=len(samples_ms), min=low, median=middle, mean=mean, max=high
+    )
+
+
+def _judge(account: Account, files: Sequence[ReadFile]) -> Explanation:
+    reading, device = account.reading, account.device
+    ruling = None
+    if reading.failure is None and reading.placement is not None and device is not None:
+        activity = account.activity.get(device)
+        ruling = judge_verdict(device, reading.placement, activity, completed=account.completed)
+    layers = reading.placement.layers if reading.placement else []
+    findings = [
+        *([reading.failure] if reading.failure else []),
+        *(ruling.findings if ruling else []),
+        *(finding for finding in reading.findings if finding != reading.failure),
+        *(note for file in files for note in file.notes),
+    ]
+    timings = {"load_ms": reading.load_ms, "first_inference_ms": reading.first_inference_ms}
+    others = {**timings, **reading.memory, "breakdown_ms": reading.breakdown_ms or None}
+    return Explanation(
+        kind=account.kind or files[0].reader.kind,
+        files=[file.name for file in files],
+        status="failed" if reading.failure else "ok" if account.completed else None,
+        simulated=reading.simulated,
+        version=reading.version,
+        device=device,
+        precision=reading.precision,
+        verdict=ruling.verdict if ruling else None,
+        # An empty list is no count of zero, unless the runtime says that nothing is on the device.
+        placement=summarise_placement(reading.placement)
+        if reading.placement and (layers or reading.placement.nothing_on_device)
+        else None,
+        layers=layers or None,
+        activity=account.activity,
+        latency_ms=summarise_latency(reading.samples_ms, reading.scope)
+        if reading.samples_ms
+        else reading.tool_latency or Latency(),
+        findings=findings,
+        facts={**{k: v for k, v in others.items() if v is not None}, **reading.conditions, **reading.facts},
+    )
+
+
+def judge_files(files: Sequence[ReadFile]) -> list[Explanation]:
+    """One explanation a file, but one for all the files that their readers judge together."""
+    groups: dict[object, list[ReadFile]] = {}
+    for index, file in enumerate(files):
+        groups.setdefault(file.reader.combine or index, []).append(file)
+    explanations = []
+    for group in groups.values():
+        combine = group[0].reader.combine
+        joint = combine([file.account for file in group]) if combine and len(group) > 1 else None
+        explanations += [_judge(joint, group)] if joint else [_judge(file.account, [file]) for file in group]
+    return explanations
