@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["tests.rig.fixtures"]
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Without cached bytecode every child process takes several times as long to start.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

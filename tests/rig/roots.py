@@ -1,0 +1,127 @@
+"""Debian packages unpacked into a cache folder, from this machine's own apt sources. Run it to build them all."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+from tests.support.needs import missing, program
+
+ACCOUNT, ACCOUNT_ID = "bench", 4321
+_SUITE = "bookworm"
+_RECIPE = 1  # Raise it when a root's contents change.
+_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+
+
+def rig_cache():
+    folder = Path(os.environ.get("RANON_RIG_CACHE") or platformdirs.user_cache_dir("ranon-rig"))
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _run(*command, cwd=None):
+    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd)
+    if done.returncode:
+        missing(f"the rig could not build a root: {command[0]} said {done.stderr.strip()[-400:]}")
+    return done.stdout
+
+
+def _debian_archive():
+    program("apt-get", "apt")
+    listed = _run(
+        "apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian", f"Codename: {_SUITE}"
+    )
+    return listed.split()[0] if listed else missing(f"apt has no Debian {_SUITE} source (run apt-get update)")
+
+
+def _unpack(work, architecture, suites, packages):
+    for folder in ("lists/partial", "cache/archives/partial", "empty", "root"):
+        (work / folder).mkdir(parents=True)
+    (work / "status").touch()
+    archive = _debian_archive()
+    (work / "sources.list").write_text(
+        "".join(f"deb [signed-by={_KEYRING}] {archive} {s} main\n" for s in suites)
+    )
+    settings = {
+        "APT::Architecture": architecture,
+        "APT::Architectures": architecture,
+        "APT::Sandbox::User": "root",
+        "Acquire::Languages": "none",
+        "Acquire::Retries": 3,
+        "Dir::State::lists": work / "lists",
+        "Dir::State::status": work / "status",
+        "Dir::Cache": work / "cache",
+        "Dir::Etc::sourcelist": work / "sources.list",
+        "Dir::Etc::sourceparts": work / "empty",
+    }
+    apt = ["apt-get", *(f"-o{name}={value}" for name, value in settings.items())]
+    _run(*apt, "update", "--error-on=any")
+    _run(*apt, "install", "--yes", "--download-only", "--no-install-recommends", "-t", suites[-1], *packages)
+    for package in (work / "cache/archives").glob("*.deb"):
+        _run("dpkg-deb", "--extract", package, work / "root")
+    return work / "root"
+
+
+def _cached(name, build):
+    root = rig_cache() / f"{name}-{_RECIPE}"
+    with root.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not root.exists():
+            with tempfile.TemporaryDirectory(dir=root.parent) as work:
+                build(Path(work)).rename(root)
+    return root
+
+
+def _build_arm_root(work, architecture):
+    qemu = program(
+        {"arm64": "qemu-aarch64-static", "armhf": "qemu-arm-static"}[architecture], "qemu-user-static"
+    )
+    root = _unpack(work, architecture, [_SUITE], ["python3", "libstdc++6", "busybox", "dash"])
+    for folder in ("dev", "proc", "sys", "tmp", "var/tmp"):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    shutil.rmtree(root / "usr/share/doc")
+    (root / "etc/passwd").write_text(
+        f"root:x:0:0::/:/bin/sh\n{ACCOUNT}:x:{ACCOUNT_ID}:{ACCOUNT_ID}::/tmp:/bin/sh\n"
+    )
+    (root / "etc/group").write_text(f"root:x:0:\n{ACCOUNT}:x:{ACCOUNT_ID}:\n")
+    for applet in _run(qemu, "-L", root, root / "bin/busybox", "--list").split():
+        if not os.path.lexists(root / "bin" / applet):
+            (root / "bin" / applet).symlink_to("busybox")
+    # Installing would have compiled the library; without that, each start takes seconds under emulation.
+    python = (
+        [sys.executable] if sys.version_info[:2] == (3, 11) else [qemu, "-L", root, root / "usr/bin/python3"]
+    )
+    _run(
+        *python,
+        "-m",
+        "compileall",
+        "-q",
+        "-x",
+        "sitecustomize",
+        "-s",
+        root,
+        "-p",
+        "/",
+        root / "usr/lib/python3.11",
+    )
+    return root
+
+
+def arm_root(architecture):
+    """BusyBox and a bare Python 3.11 for `arm64` or `armhf`."""
+    return _cached(architecture, lambda work: _build_arm_root(work, architecture))
+
+
+def adbd_root():
+    """Unpacked, never installed: its package would start a shell without authentication on every interface."""
+    native = _run(program("dpkg", "dpkg"), "--print-architecture").strip()
+    return _cached("adbd", lambda work: _unpack(work, native, [_SUITE, f"{_SUITE}-backports"], ["adbd"]))
+
+
+if __name__ == "__main__":
+    print(adbd_root(), arm_root("arm64"), arm_root("armhf"), sep="\n")
