@@ -1,0 +1,143 @@
+"""YAML text as plain data that remembers its lines.
+
+YAML's guesses at types turn `no` into false, `007` into 7 and `1.10` into 1.1, so none is made here:
+every value but null is text, and the model that reads it says what it should become.
+"""
+
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.reader import ReaderError
+
+from ranon.records.errors import UsageError
+
+Place = tuple[str | int, ...]
+
+_MOST_REPEATED_VALUES = 100_000
+_DEEPEST = 40
+_YAML_TAG = "tag:yaml.org,2002:"
+_PLAIN_TAGS = {"str", "int", "float", "bool", "null", "timestamp", "map", "seq", "merge", "value", "yaml"}
+_ODD_INDENT = re.compile("^ *[\u00a0\u2000-\u200b\u202f\u3000]", re.MULTILINE)
+_CURLY_QUOTED = re.compile("[\u201c\u201e\u2018].*[\u201d\u201c\u2019]")
+
+
+def mistake(path: Path, line: int, message: str, fix: str | None = None) -> UsageError:
+    return UsageError(f"{path}, line {line}: {message}.", fix)
+
+
+def compose(text: str, path: Path) -> Node | None:
+    """The document's nodes, or None where it holds nothing."""
+    if odd := _ODD_INDENT.search(text):
+        line = text.count("\n", 0, odd.start()) + 1
+        raise mistake(path, line, "it is indented with a special space", "Type the indent again with spaces.")
+    # A tab between a key and its value, or before a comment, is good YAML that the parser stumbles on.
+    text = re.sub(r"(?m)^([ -]*[\w.-]+:)([ \t]+)", lambda match: match[1] + " " * len(match[2]), text)
+    text = re.sub(r"(?m)(?<![ \t])[ \t]+(?=#|$)", lambda match: " " * len(match[0]), text)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # An anchor may be defined twice.
+            root: Node | None = YAML(typ="safe", pure=True).compose(text)
+    except MarkedYAMLError as error:
+        raise _syntax_mistake(error, text, path) from None
+    except ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise mistake(path, line, "it holds a control character", "Is this a text file?") from None
+    except RecursionError:
+        raise UsageError(f"{path} is nested too deeply.") from None
+    except (AssertionError, ValueError, OverflowError) as error:  # A bad %YAML directive or \U escape.
+        raise UsageError(f"{path} is not valid YAML: {error}.") from None
+    return root
+
+
+def _syntax_mistake(error: MarkedYAMLError, text: str, path: Path) -> UsageError:
+    context, problem = error.context or "", error.problem or ""
+    # An open quote, or a key without its colon, is noticed only on some later line.
+    began_earlier = "simple key" in context or "quoted scalar" in context or "flow" in context
+    mark = error.context_mark if began_earlier and error.context_mark else error.problem_mark
+    line = mark.line + 1 if mark else 1
+    if "\t" in "".join(text.split("\n")[line - 1 : line]):
+        return mistake(path, line, "YAML does not allow a tab here", "Use spaces.")
+    if "single document" in context:
+        return mistake(path, line, "a second document begins", "Remove this `---`.")
+    if "undefined alias" in problem:
+        return mistake(path, line, problem, "Put a value that begins with * in quotes.")
+    if "escape" in problem:
+        return mistake(path, line, problem, "Put a value with backslashes in single quotes.")
+    return mistake(
+        path,
+        line,
+        f"not valid YAML ({', '.join(filter(None, (context, problem)))})",
+        "Check the indent, colons, quotes and brackets here and on the line above.",
+    )
+
+
+class Tree:
+    """`data` is made of dicts, lists, text and None. `lines` and `nulls` say how each place was written."""
+
+    def __init__(self, text: str, path: Path) -> None:
+        self.path = path
+        self.lines: dict[Place, int] = {(): 1}
+        self.nulls: dict[Place, str] = {}
+        self._budget = len(text) + _MOST_REPEATED_VALUES
+        root = compose(text, path)
+        self.data: Any = None if root is None else self._value(root, (), 0)
+
+    def _at(self, node: Node, message: str, fix: str | None = None) -> UsageError:
+        return mistake(self.path, node.start_mark.line + 1, message, fix)
+
+    def _visit(self, node: Node, depth: int) -> None:
+        self._budget -= 1
+        if self._budget < 0:
+            raise self._at(node, "aliases repeat this too many times", "Write the values out.")
+        if depth > _DEEPEST:
+            raise self._at(node, "this is nested too deeply, or an alias refers to itself")
+        if (tag := str(node.tag)).removeprefix(_YAML_TAG) not in _PLAIN_TAGS:
+            tag = tag.replace(_YAML_TAG, "!!")
+            raise self._at(node, f"the tag {tag} is not read", "Put a value that begins with ! in quotes.")
+
+    def _value(self, node: Node, place: Place, depth: int) -> Any:
+        self._visit(node, depth)
+        if isinstance(node, MappingNode):
+            entries = self._entries(node, depth)
+            self.lines.update({(*place, name): key.start_mark.line + 1 for name, (key, _) in entries.items()})
+            return {name: self._value(item, (*place, name), depth + 1) for name, (_, item) in entries.items()}
+        if isinstance(node, SequenceNode):
+            self.lines.update({(*place, i): item.start_mark.line + 1 for i, item in enumerate(node.value)})
+            return [self._value(item, (*place, i), depth + 1) for i, item in enumerate(node.value)]
+        if node.tag == f"{_YAML_TAG}null":
+            self.nulls[place] = node.value
+            return None
+        return self._text(node)
+
+    def _text(self, node: Node) -> str:
+        if not isinstance(node, ScalarNode):
+            raise self._at(node, "a key must be plain text", "Put a value that begins with { in quotes.")
+        if node.style is None and _CURLY_QUOTED.fullmatch(node.value):
+            raise self._at(node, f"{node.value} is in curly quotes", 'Use straight ones: "...".')
+        return str(node.value)
+
+    def _entries(self, node: MappingNode, depth: int) -> dict[str, tuple[Node, Node]]:
+        own: dict[str, tuple[Node, Node]] = {}
+        merged: dict[str, tuple[Node, Node]] = {}
+        for key, item in node.value:
+            self._visit(key, depth)
+            name = self._text(key)
+            if key.tag == f"{_YAML_TAG}merge":
+                for source in item.value if isinstance(item, SequenceNode) else [item]:
+                    self._visit(source, depth)
+                    if not isinstance(source, MappingNode):
+                        raise self._at(key, "<< takes a mapping, or an alias of one")
+                    merged = self._entries(source, depth + 1) | merged
+            elif name in own:
+                first = own[name][0].start_mark.line + 1
+                raise self._at(
+                    key, f"{name} is already given on line {first}", "Remove or rename one of them."
+                )
+            else:
+                own[name] = (key, item)
+        return merged | own
