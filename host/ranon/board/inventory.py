@@ -1,0 +1,173 @@
+"""The boards that this host knows by name, and what a name or an address on the command line stands for."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, ValidationError
+
+from ranon.files.home import config_folder
+from ranon.records.base import UserRecord, first_problem, nearest
+from ranon.records.board import BoardSpec
+from ranon.records.errors import UsageError
+from ranon.transports.address import check_address
+
+_SCHEMES = ("ssh", "adb", "sim", "serial")
+_FORMS = "local, ssh://[user@]host[:port], adb://SERIAL, sim://TARGET or serial://PORT?target=T"
+_NAME = re.compile(r"\w[\w.+-]*")
+_LABEL = re.compile(r"\w[\w./-]*")
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_SELECTOR = re.compile(rf"\s*({_LABEL.pattern})\s*(?:(!=|==?)\s*(.*?))?\s*")
+
+
+def check_name(name: str) -> str:
+    if name.lower() == "local":
+        raise UsageError("The name local is taken: it means this host.", "Choose another name.")
+    if not _NAME.fullmatch(name):
+        raise UsageError(f"{name!r} cannot name a board.", "Use letters, digits and . _ + -, as in orin-07.")
+    return name
+
+
+def _checked_address(address: str) -> str:
+    if address.strip().lower() == "local":
+        return "local"
+    scheme, separator, rest = address.strip().partition("://")
+    scheme = scheme.lower()
+    if not separator:
+        fix = f"Did you mean ssh://{address}?" if re.fullmatch(r"[\w@.:-]+", address) else f"Use {_FORMS}."
+        raise UsageError(f"{address!r} is not an address.", fix)
+    if scheme not in _SCHEMES:
+        raise UsageError(f"There is no kind of address called {scheme}://.", f"Use {_FORMS}.")
+    if scheme in ("ssh", "adb"):
+        check_address(f"{scheme}://{rest}")
+    elif not rest:
+        raise UsageError(f"The address {address} names no board.", f"Use {_FORMS}.")
+    return f"{scheme}://{rest}"
+
+
+def _checked(spec: BoardSpec) -> BoardSpec:
+    address = _checked_address(spec.address)
+    via = _checked_address(spec.via) if spec.via else None
+    if via and not via.startswith("ssh://"):
+        raise UsageError(f"A board cannot be reached via {via}.", "Give an ssh:// address.")
+    for variable in spec.env:
+        if not _VARIABLE.fullmatch(variable):
+            raise UsageError(f"{variable!r} cannot name a variable.", "Use letters, digits and _.")
+    for label in spec.labels:
+        if not _LABEL.fullmatch(label):
+            raise UsageError(f"{label!r} cannot name a label.", "Use letters, digits and . _ / -.")
+    return spec.model_copy(update={"address": address, "via": via})
+
+
+def _validator(check: Any) -> AfterValidator:
+    """Pydantic tells where a ValueError arose, which is how a mistake gets its line."""
+
+    def validate(value: Any) -> Any:
+        try:
+            return check(value)
+        except UsageError as error:
+            raise ValueError(str(error)) from None
+
+    return AfterValidator(validate)
+
+
+class Inventory(UserRecord):
+    """The boards that a host knows by name."""
+
+    version: Literal[1] = 1
+    boards: dict[Annotated[str, _validator(check_name)], Annotated[BoardSpec, _validator(_checked)]] = {}
+
+
+def inventory_path() -> Path:
+    return config_folder() / "inventory.yaml"
+
+
+def load_inventory() -> dict[str, BoardSpec]:
+    """In the file's order. Empty where there is no file."""
+    path = inventory_path()
+    if not path.exists() and not path.is_symlink():
+        return {}
+    from ranon.files.yaml_file import read_yaml
+
+    return read_yaml(path, Inventory).boards
+
+
+def make_spec(fields: Mapping[str, Any]) -> BoardSpec:
+    """Validates an address with its options, and names the flag at fault."""
+    try:
+        return _checked(BoardSpec.model_validate(fields))
+    except ValidationError as error:
+        location, message = first_problem(error)
+        name = str(location[0])
+        if name not in BoardSpec.model_fields:
+            raise UsageError(
+                f"There is no board option {name}.", nearest(name, list(BoardSpec.model_fields))
+            ) from None
+        raise UsageError(f"Bad --{'label' if name == 'labels' else name}: {message}.") from None
+
+
+def resolve_board(name_or_address: str, overrides: Mapping[str, Any]) -> tuple[str, BoardSpec]:
+    """The name to show, and the board with `overrides` laid over it. An override of None is not given."""
+    word = name_or_address.strip()
+    given = {key: value for key, value in overrides.items() if value is not None}
+    if "://" in word or word.lower() == "local":
+        spec = make_spec({**given, "address": word})
+        return spec.address, spec
+    boards = load_inventory()
+    name = known_name(word, boards)
+    stored = boards[name]
+    typed = make_spec({"address": stored.address, **given})
+    changes = {key: getattr(typed, key) for key in given}
+    return name, stored.model_copy(
+        update=changes | {"env": stored.env | typed.env, "labels": stored.labels | typed.labels}
+    )
+
+
+def known_name(word: str, boards: Mapping[str, BoardSpec]) -> str:
+    """The name as the inventory spells it. Letter case matters only where it tells two boards apart."""
+    same = [word] if word in boards else [name for name in boards if name.casefold() == word.casefold()]
+    if len(same) == 1:
+        return same[0]
+    spellings = {name.lower(): name for name in (*boards, "local")}
+    if slip := re.fullmatch(rf"(?i)({'|'.join(_SCHEMES)})(?::/?|//| +)(.+)", word):
+        fix = f"Did you mean {slip[1].lower()}://{slip[2]}?"
+    elif "@" not in word and (close := difflib.get_close_matches(word.lower(), spellings, n=1)):
+        fix = f"Did you mean {spellings[close[0]]}?"
+    elif re.search(r"[@.:]", word):
+        fix = f"Did you mean ssh://{word}?"
+    else:
+        fix = f"For an SSH host, write ssh://{word or 'HOST'}. `ranon board list` shows the names."
+    raise UsageError(f"There is no board named {word!r} in the inventory.", fix)
+
+
+def select_boards(selectors: str | Iterable[str]) -> dict[str, BoardSpec]:
+    """The boards that meet every one of `rack=b`, `rack!=b` or `rack`, which commas may join.
+
+    No match gives an empty answer. A label that no board has is taken for a slip, and raises UsageError.
+    """
+    boards = load_inventory()
+    labels = {
+        name: {key.casefold(): value.casefold() for key, value in spec.labels.items()}
+        for name, spec in boards.items()
+    }
+    known = sorted({key for held in labels.values() for key in held})
+    for term in [selectors] if isinstance(selectors, str) else selectors:
+        for part in term.split(","):
+            if not (match := _SELECTOR.fullmatch(part.casefold())):
+                raise UsageError(f"{term!r} is not a selector.", "Write rack=b, rack!=b or rack.")
+            key, sign, value = match.groups()
+            if key not in known:
+                fix = nearest(key, known) if known else "Give one with `ranon board add --label KEY=VALUE`."
+                raise UsageError(f"No board has the label {key}.", fix)
+            boards = {
+                name: spec for name, spec in boards.items() if _meets(labels[name].get(key), sign, value)
+            }
+    return boards
+
+
+def _meets(held: str | None, sign: str | None, wanted: str | None) -> bool:
+    if sign is None:
+        return held is not None
+    return (held == wanted) != (sign == "!=")
