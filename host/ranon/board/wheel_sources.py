@@ -1,0 +1,163 @@
+"""Where one wheel comes from: a folder that the user filled, or pip's index by way of the host's cache."""
+
+import email.parser
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging import tags
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import Version
+
+from ranon.board.wheel_target import WheelTarget
+from ranon.files.atomic import write_atomically
+from ranon.files.digests import digest_of
+from ranon.files.home import cache_folder
+from ranon.files.locks import exclusively
+from ranon.records.errors import LabError, UsageError
+from ranon.records.observer import Observer
+
+# These settings of pip's describe the host's own environment. Index, proxy and certificates are left alone.
+_NOT_FOR_BOARDS = {
+    "PIP_CONSTRAINT": os.devnull,
+    "PIP_REQUIREMENT": os.devnull,
+    "PIP_REQUIRE_HASHES": "0",
+    "PIP_REQUIRE_VIRTUALENV": "0",
+    "PIP_IGNORE_REQUIRES_PYTHON": "0",
+    "PIP_PRE": "0",
+    "PIP_QUIET": "0",
+}
+_UNREACHABLE = re.compile(r"connection broken by|Could not fetch URL|Connection ?Error|Max retries|timed out")
+
+
+class NoWheelError(LabError):
+    """This source has no wheel to give. The caller knows the whole request, and so the fix."""
+
+
+@dataclass(frozen=True)
+class Wheel:
+    path: Path
+    version: Version
+    requires: list[Requirement]
+    pythons: SpecifierSet
+
+
+def read_wheel(path: Path) -> Wheel:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            (name,) = (n for n in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", n))
+            headers = email.parser.HeaderParser().parsestr(archive.read(name).decode(errors="replace"))
+        requires = [Requirement(line) for line in headers.get_all("Requires-Dist", [])]
+        pythons = SpecifierSet(headers.get("Requires-Python", ""))
+        return Wheel(path, parse_wheel_filename(path.name)[1], requires, pythons)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise UsageError(f"{path} is not a whole wheel ({error}).", "Download or copy it again.") from None
+
+
+def download_arguments(target: WheelTarget) -> list[str]:
+    return [
+        "download",
+        "--only-binary=:all:",
+        "--implementation=cp",
+        f"--python-version={target.python_version}",
+        f"--abi={target.abi}",
+        *(f"--platform={platform}" for platform in target.platforms),
+    ]
+
+
+def download_command(target: WheelTarget, wanted: list[str]) -> str:
+    """For a person to run on a machine that is online."""
+    return shlex.join(["pip", *download_arguments(target), "--dest=wheels", *wanted])
+
+
+def from_folder(requirement: Requirement, target: WheelTarget, folder: Path) -> Wheel:
+    """The newest that fits, as pip would choose."""
+    platforms = target.platforms
+    if target.macos:
+        platforms = list(tags.mac_platforms((target.macos, 15 if target.macos == 10 else 0), target.machine))
+    python = target.python[:2]
+    loadable = [
+        *tags.cpython_tags(python, [target.abi], platforms),
+        *tags.compatible_tags(python, target.abi.removesuffix("m"), platforms),
+    ]
+    fitting, others = [], []
+    for path in sorted(folder.rglob("*.whl")):
+        try:
+            name, version, build, wheel_tags = parse_wheel_filename(path.name)
+        except InvalidWheelFilename:
+            continue
+        # NVIDIA's onnxruntime_gpu, for one, is onnxruntime under another name.
+        if not re.fullmatch(rf"{canonicalize_name(requirement.name)}(-gpu)?", name):
+            continue
+        others.append(path.name)
+        rank = next((rank for rank, tag in enumerate(loadable) if tag in wheel_tags), None)
+        if rank is not None and requirement.specifier.contains(version, prereleases=True):
+            fitting.append((not version.is_prerelease, version, -rank, build, path))
+    for *_, path in sorted(fitting, reverse=True):
+        if (wheel := read_wheel(path)).pythons.contains(target.python_version):
+            return wheel
+    found = f" It has {', '.join(others[-3:])}." if others else ""
+    raise NoWheelError(f"{folder} has no wheel of {requirement} for the board ({target}).{found}")
+
+
+def from_index(requirement: Requirement, target: WheelTarget, observer: Observer) -> Wheel:
+    """The choice is remembered, so a board keeps its version, and a repeat needs neither pip nor a network."""
+    choice = cache_folder("wheels", "choices") / digest_of(str(requirement), download_arguments(target))
+    if wheel := _remembered(choice):
+        return wheel
+    observer.progress(f"Fetching {requirement.name} for {target}")
+    with exclusively(choice.with_suffix(".lock")):
+        if wheel := _remembered(choice):
+            return wheel
+        with tempfile.TemporaryDirectory(prefix=".download-", dir=cache_folder("wheels")) as scratch:
+            fetched = _download(requirement, target, Path(scratch))
+            path = fetched.replace(cache_folder("wheels") / fetched.name)
+        write_atomically(choice, path.name)
+    return read_wheel(path)
+
+
+def _remembered(choice: Path) -> Wheel | None:
+    try:
+        return read_wheel(cache_folder("wheels") / choice.read_text())
+    except (OSError, ValueError, UsageError):
+        return None
+
+
+def _download(requirement: Requirement, target: WheelTarget, scratch: Path) -> Path:
+    quietly = ["--no-deps", "--no-input", "--disable-pip-version-check", "--no-color", "--progress-bar=off"]
+    pip = subprocess.run(
+        # -P: a pip.py in the user's current folder is not pip.
+        [
+            sys.executable,
+            "-P",
+            "-m",
+            "pip",
+            *download_arguments(target),
+            *quietly,
+            f"--dest={scratch}",
+            str(requirement),
+        ],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env=os.environ | _NOT_FOR_BOARDS,
+    )
+    if pip.returncode == 0 and (wheels := list(scratch.glob("*.whl"))):
+        return wheels[0]
+    lines = [line.strip() for line in (pip.stdout + pip.stderr).splitlines() if line.strip()] or ["no reason"]
+    if unreachable := [line for line in lines if _UNREACHABLE.search(line)]:
+        cause = re.sub(r"^.*connection broken by |<[^>]* at 0x\w+>[:,]? ?", "", unreachable[-1])[:240]
+        raise NoWheelError(f"The board lacks {requirement.name}, and pip cannot reach its index: {cause}.")
+    if "No matching distribution" in pip.stderr:
+        raise NoWheelError(f"pip's index offers no wheel of {requirement} for the board ({target}).")
+    raise NoWheelError(f"pip could not fetch {requirement}: {lines[-1].removeprefix('ERROR: ')[:240]}")
