@@ -1,0 +1,162 @@
+"""What a series of timings says, and how sure that is. docs/statistics.md gives the methods.
+
+Timings are not independent: a slow inference tends to follow a slow one. So the series is cut into a few long
+batches, and its uncertainty is judged by how much those differ.
+"""
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranon.judge.findings import FEW_SAMPLES, NOISY_TIMING
+from ranon.records.finding import Finding
+from ranon.records.result import Histogram, Latency
+from ranon.records.units import counted, format_ms
+
+Floats = NDArray[np.float64]
+Samples = Sequence[float] | Floats
+
+FEWEST_FOR_INTERVAL = 20
+_BATCHES = 5
+_BINS = 20
+_WIDE_SPREAD = 0.25
+_DRIFT = 0.10
+_MODE_GAP = 0.15
+_SMALLEST_MODE = 0.15
+# Timer and scheduler jitter of this size is found on every board, and says nothing about it.
+_JITTER_MS = 0.02
+
+
+def usable(samples_ms: Samples) -> Floats:
+    """The samples that can be times, in their order."""
+    samples = np.asarray(samples_ms, dtype=np.float64)
+    return samples[np.isfinite(samples) & (samples >= 0)]
+
+
+def t_975(freedom: float) -> float:
+    """The 97.5th percentile of Student's t, to 0.2% from 3 degrees of freedom on (Cornish and Fisher's series)."""
+    z = NormalDist().inv_cdf(0.975)
+    terms = (
+        z,
+        (z**3 + z) / 4,
+        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
+        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
+    )
+    return float(sum(term / freedom**power for power, term in enumerate(terms)))
+
+
+def batch_medians(samples: Floats, batches: int = _BATCHES) -> Floats:
+    return np.array([np.median(batch) for batch in np.array_split(samples, batches)])
+
+
+def median_interval(samples: Floats) -> tuple[float, float] | None:
+    """A 95% interval for the median; None when there are too few samples."""
+    if len(samples) < FEWEST_FOR_INTERVAL:
+        return None
+    median = float(np.median(samples))
+    medians = batch_medians(samples)
+    reach = t_975(len(medians) - 1) * math.sqrt(
+        np.sum((medians - median) ** 2) / (len(medians) - 1) / len(medians)
+    )
+    # Batches can agree by luck: never claim more than independent samples would allow.
+    share = 0.98 / math.sqrt(len(samples))
+    low, high = np.quantile(samples, [0.5 - share, 0.5 + share])
+    return (
+        float(max(min(low, median - reach), samples.min())),
+        float(min(max(high, median + reach), samples.max())),
+    )
+
+
+def summarise_latency(samples_ms: Samples, scope: str | None) -> Latency:
+    samples = usable(samples_ms)
+    if not len(samples):
+        return Latency(scope=scope)
+    low, median, p90, p99, high = map(float, np.percentile(samples, [0, 50, 90, 99, 100]))
+    return Latency(
+        basis="samples",
+        scope=scope,
+        count=len(samples),
+        min=low,
+        median=median,
+        mean=min(max(float(samples.mean()), low), high),
+        p90=p90,
+        p99=p99,
+        max=high,
+        stdev=float(samples.std(ddof=1)) if len(samples) > 1 else None,
+        median_ci95=median_interval(samples),
+        histogram=_histogram(samples),
+    )
+
+
+def _histogram(samples: Floats) -> Histogram:
+    """The bins end at the last sample within a fence, so a far outlier is counted but takes no room."""
+    low, p10, p90 = np.percentile(samples, [0, 10, 90], method="lower")
+    inside = samples[samples <= p90 + 2 * (p90 - p10)]
+    high = inside.max()
+    all_equal = high - low <= high * 1e-9
+    counts = [len(inside)] if all_equal else np.histogram(inside, _BINS, (low, high))[0].tolist()
+    return Histogram(low=float(low), high=float(high), counts=counts, above=len(samples) - len(inside))
+
+
+def noise_findings(samples_ms: Samples) -> list[Finding]:
+    """At most one: the most telling reason to doubt the median."""
+    samples = usable(samples_ms)
+    if not len(samples):
+        return []
+    if len(samples) < FEWEST_FOR_INTERVAL:
+        timed = counted(len(samples), "inference")
+        return [FEW_SAMPLES(f"Only {timed} timed; a confidence interval needs {FEWEST_FOR_INTERVAL}.")]
+    reason = _drift(samples) or _two_modes(samples) or _wide_spread(samples)
+    return [NOISY_TIMING(reason)] if reason else []
+
+
+def _matters(difference: float, level: float, share: float) -> bool:
+    return difference > max(level * share, _JITTER_MS)
+
+
+def _drift(samples: Floats) -> str | None:
+    first, *_, last = np.array_split(samples, 4)
+    early, late = float(np.median(first)), float(np.median(last))
+    # Each end's middle half must clear the other's, or this is mere scatter.
+    (early_low, early_high), (late_low, late_high) = (
+        np.percentile(first, [25, 75]),
+        np.percentile(last, [25, 75]),
+    )
+    if not _matters(abs(late - early), min(early, late), _DRIFT) or max(early_low, late_low) <= min(
+        early_high, late_high
+    ):
+        return None
+    cause = "the board may be heating up" if late > early else "the warm-up may be too short"
+    return f"Latency drifted from {format_ms(early)} to {format_ms(late)} during the run: {cause}."
+
+
+def _two_modes(samples: Floats) -> str | None:
+    """Looks for a stretch of latencies that is nearly empty, with a large group of samples on each side."""
+    steps, edge = 20, round(_SMALLEST_MODE * 20)
+    marks = np.quantile(samples, np.linspace(0, 1, steps + 1))
+    cut = edge + int(np.argmax(np.diff(marks)[edge - 1 : steps - edge + 1])) - 1
+    middle = (marks[cut] + marks[cut + 1]) / 2
+    fast, slow = samples[samples <= middle], samples[samples > middle]
+    if min(len(fast), len(slow)) < max(_SMALLEST_MODE * len(samples), 8):
+        return None
+    (fast_low, quick, fast_high), (slow_low, late, slow_high) = (
+        np.percentile(g, [25, 50, 75]) for g in (fast, slow)
+    )
+    apart = late - quick > 3 * max(fast_high - fast_low, slow_high - slow_low)
+    if not apart or not _matters(late - quick, quick, _MODE_GAP):
+        return None
+    return (
+        f"Latency has two modes: {len(fast) / len(samples):.0%} of inferences took about {format_ms(quick)} "
+        f"and the rest about {format_ms(late)}, as when cores differ or clocks switch."
+    )
+
+
+def _wide_spread(samples: Floats) -> str | None:
+    low, median, high = np.percentile(samples, [25, 50, 75])
+    if not _matters(high - low, median, _WIDE_SPREAD):
+        return None
+    return f"Latency varied widely: the middle half of inferences took from {format_ms(low)} to {format_ms(high)}."
