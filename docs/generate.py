@@ -1,0 +1,99 @@
+"""Writes the files that are made from the source: the JSON Schemas and the list of findings."""
+
+import argparse
+import importlib
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import ranon
+from ranon.board.inventory import Inventory
+from ranon.records.finding import FindingKind
+from ranon.records.result import Result
+
+_FINDINGS_HEAD = """\
+# Findings
+
+<!-- Written by docs/generate.py from the source. -->
+
+A finding is something that ranon thinks you should know. Its `code` is stable, so scripts may match on it. In a
+result, the message gives the particulars, and the fix may be more exact than the one here.
+
+| Code | Severity | Meaning | Fix |
+|---|---|---|---|
+"""
+
+
+def findings_modules() -> Iterator[ModuleType]:
+    package = Path(ranon.__file__).parent
+    for path in sorted(package.rglob("*findings.py")):
+        yield importlib.import_module(".".join(path.relative_to(package.parent).with_suffix("").parts))
+
+
+def findings_page(modules: Iterable[ModuleType]) -> str:
+    kinds: dict[str, tuple[FindingKind, str]] = {}
+    for module in modules:
+        for kind in (value for value in vars(module).values() if isinstance(value, FindingKind)):
+            first, home = kinds.setdefault(kind.code, (kind, module.__name__))
+            if first is not kind:  # The same object is merely imported.
+                sys.exit(f"The code {kind.code} is declared in both {home} and {module.__name__}.")
+    rows = (
+        f"| `{code}` | {kind.severity} | {_cell(kind.meaning)} | {_cell(kind.fix)} |\n"
+        for code, (kind, _) in sorted(kinds.items())
+    )
+    return _FINDINGS_HEAD + "".join(rows)
+
+
+def _cell(text: str) -> str:
+    # Outside code spans, <NAME> would be taken for HTML and vanish.
+    spans = " ".join(text.split()).replace("|", "\\|").split("`")
+    return "`".join(span if index % 2 else span.replace("<", "&lt;") for index, span in enumerate(spans))
+
+
+def inventory_schema() -> dict[str, Any]:
+    schema = Inventory.model_json_schema()
+    # ranon reads any value here as text, but an editor that checks the file sees `rack: 7` as a number.
+    mapping = {"type": "object", "additionalProperties": {"type": ["string", "number", "boolean", "null"]}}
+    pairs = {"type": ["array", "string"], "items": {"type": "string", "pattern": "="}, "pattern": "="}
+    for name in ("labels", "env"):
+        schema["$defs"]["BoardSpec"]["properties"][name] = {"anyOf": [mapping, pairs, {"type": "null"}]}
+    schema["properties"]["boards"]["type"] = ["object", "null"]
+    return schema
+
+
+def _schema_text(schema: dict[str, Any]) -> str:
+    return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}, indent=2) + "\n"
+
+
+def generated_files() -> dict[str, str]:
+    return {
+        "host/ranon/schemas/result.schema.json": _schema_text(Result.model_json_schema(mode="serialization")),
+        "host/ranon/schemas/inventory.schema.json": _schema_text(inventory_schema()),
+        "docs/findings.md": findings_page(findings_modules()),
+    }
+
+
+def main(arguments: list[str], root: Path = Path(__file__).parents[1]) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="write nothing; exit 1 if a file is stale")
+    check = parser.parse_args(arguments).check
+    status = 0
+    for name, text in generated_files().items():
+        path = root / name
+        if path.exists() and path.read_text(encoding="utf-8") == text:
+            continue
+        if check:
+            print(f"{name} is stale. Run: uv run python docs/generate.py")
+            status = 1
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+            print(f"Wrote {name}")
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
