@@ -1,0 +1,52 @@
+"""The agent's process: serves the socket that the relay made, until it is idle or its folder is gone."""
+
+import asyncio
+import os
+import socket
+import sys
+import time
+
+from ranon_agent.home import BUNDLE, Home, remove
+
+_IDLE_EXIT_S = 600.0
+_CHECK_EVERY_S = 2.0
+_KEEP_UNUSED_BUNDLE_S = 30 * 86400.0
+
+
+def _use_vendored_libraries() -> None:
+    """Only here: a runner must see the board's own protobuf, not ours."""
+    os.environ["PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"] = "python"
+    sys.modules.pop("google", None)
+    sys.path.insert(0, os.path.join(BUNDLE, "vendor"))
+    if sys.version_info < (3, 7):
+        sys.path.insert(0, os.path.join(BUNDLE, "vendor", "py36"))
+
+
+def _drop_unused_bundles(home: Home) -> None:
+    for entry in os.scandir(home.folder("agents")):
+        if entry.path != BUNDLE and time.time() - entry.stat().st_mtime > _KEEP_UNUSED_BUNDLE_S:
+            remove(entry.path)
+
+
+async def _serve(home: Home, listener: socket.socket) -> None:
+    from grpclib.server import Server
+
+    from ranon_agent.relay import SOCKET
+    from ranon_agent.service import Service
+
+    service = Service(home)
+    await Server([service]).start(sock=listener)
+    _drop_unused_bundles(home)
+    # The working folder is the socket's, so a folder made anew in its place does not count.
+    while os.path.exists(SOCKET) and service.idle_seconds() < _IDLE_EXIT_S:
+        await asyncio.sleep(_CHECK_EVERY_S)
+
+
+def main() -> None:
+    _use_vendored_libraries()
+    listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, int(sys.argv[2]))
+    listener.set_inheritable(False)
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    loop.run_until_complete(_serve(Home(sys.argv[1]), listener))
+    os._exit(0)

@@ -1,0 +1,91 @@
+"""The agent's folder. All state that must outlive a process is here, shared by every version of the agent."""
+
+import json
+import os
+import re
+import shutil
+from typing import Any, Dict, Iterator
+
+from ranon_agent.errors import Refusal
+
+Plain = Dict[str, Any]  # A message of the contract, for code that runs without protobuf.
+
+BUNDLE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+FOLDERS = ("agents", "run", "blobs", "partial", "trees", "cache", "jobs")
+
+
+class Home:
+    def __init__(self, root: str) -> None:
+        self.root = root
+
+    def prepare(self) -> None:
+        for name in FOLDERS:
+            os.makedirs(os.path.join(self.root, name), mode=0o700, exist_ok=True)
+
+    def folder(self, name: str) -> str:
+        return os.path.join(self.root, name)
+
+    def entry(self, folder: str, name: str) -> str:
+        if not re.fullmatch(r"\w[\w.-]*", name):
+            raise Refusal("INVALID_ARGUMENT", f"{name!r} cannot name an entry of {folder}")
+        return os.path.join(self.root, folder, name)
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.root).free
+
+
+def inside(folder: str, relative: str) -> str:
+    if os.path.isabs(relative) or ".." in relative.split("/"):
+        raise Refusal("INVALID_ARGUMENT", f"{relative!r} leads out of the job's folder")
+    return os.path.join(folder, relative)
+
+
+def files_under(folder: str) -> Iterator[str]:
+    for parent, _, names in os.walk(folder):
+        for name in sorted(names):
+            yield os.path.join(parent, name)
+
+
+def size_of(folder: str) -> int:
+    return sum(os.lstat(path).st_size for path in files_under(folder))
+
+
+def remove(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path, ignore_errors=True)
+    elif os.path.lexists(path):
+        os.unlink(path)
+
+
+def link(source: str, target: str) -> None:
+    """A hard link, since runtimes refuse weights behind a symbolic one; a copy where there are none."""
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
+def hand_back(folder: str) -> None:
+    """After work under sudo, makes its files the user's again, so that the agent can evict and clean them."""
+    if os.geteuid() != 0 or "SUDO_UID" not in os.environ:
+        return
+    owner = int(os.environ["SUDO_UID"]), int(os.environ["SUDO_GID"])
+    for parent, folders, names in os.walk(folder):
+        for name in [".", *folders, *names]:
+            os.lchown(os.path.join(parent, name), *owner)
+
+
+def write_json(path: str, content: Any) -> None:
+    with open(path + ".new", "w", encoding="utf-8") as file:
+        json.dump(content, file)
+    os.replace(path + ".new", path)
+
+
+def read_json(path: str) -> Any:
+    """None when the file is missing, or was cut by a power loss."""
+    try:
+        with open(path, encoding="utf-8") as file:
+            return json.load(file)
+    except (FileNotFoundError, ValueError):
+        return None

@@ -1,0 +1,95 @@
+"""The agent's side of jobs: starting their supervisors, and reading what those leave."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import subprocess
+from typing import Dict, List
+
+from ranon_agent import system
+from ranon_agent.errors import Refusal
+from ranon_agent.home import Home, Plain, read_json, remove, write_json
+from ranon_agent.job_folder import JobFolder
+from ranon_agent.launching import start_task
+
+_RESERVE_BYTES = 128 * 1024
+
+
+class Jobs:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._supervisors: Dict[str, "subprocess.Popen[bytes]"] = {}
+
+    def exists(self, job_id: str) -> bool:
+        return os.path.exists(JobFolder(self._home, job_id).log)
+
+    def folder(self, job_id: str) -> JobFolder:
+        if not self.exists(job_id):
+            raise Refusal("NOT_FOUND", "the job is gone, as after a reboot that wipes the agent's folder")
+        return JobFolder(self._home, job_id)
+
+    def start(self, job: Plain, lease_descriptor: int) -> None:
+        folder = JobFolder(self._home, job["id"])
+        os.mkdir(folder.root, 0o700)
+        try:
+            write_json(folder.note, job.pop("note"))
+            with open(folder.reserve, "wb") as reserve:
+                reserve.write(bytes(_RESERVE_BYTES))
+            os.mkfifo(folder.events)
+            os.mkfifo(folder.acks)
+            with open(folder.log, "wb") as log:
+                fcntl.flock(log, fcntl.LOCK_EX)
+                # The two locks travel as stdout and stderr, since sudo closes every other descriptor.
+                task = {**job, "home": self._home.root}
+                self._supervisors[job["id"]] = start_task(
+                    "ranon_agent.supervisor", task, lease_descriptor, log
+                )
+        except BaseException:
+            remove(folder.root)
+            raise
+
+    def wait(self, job_id: str) -> Plain:
+        """Blocks until the job has ended, and gives its outcome."""
+        folder = self.folder(job_id)
+        with open(folder.log, "rb") as log:
+            fcntl.flock(log, fcntl.LOCK_SH)
+            said = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        supervisor = self._supervisors.pop(job_id, None)
+        if supervisor:
+            supervisor.wait()
+        outcome: Plain = read_json(folder.outcome)
+        if outcome:
+            return outcome
+        for pid in system.best().with_variable("RANON_JOB", folder.work):
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        remove(folder.work)
+        return {"status": "lost", "error": said or "the job was killed, or the board restarted"}
+
+    def is_running(self, job_id: str) -> bool:
+        try:
+            with open(JobFolder(self._home, job_id).log, "rb") as log:
+                fcntl.flock(log, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def cancel(self, job_id: str) -> None:
+        """By file, since a supervisor under sudo is beyond the agent's signals."""
+        folder = self.folder(job_id)
+        open(folder.cancelled, "wb").close()
+        with contextlib.suppress(OSError), open(
+            os.open(folder.events, os.O_WRONLY | os.O_NONBLOCK), "wb"
+        ) as fifo:
+            fifo.write(b"{}\n")
+
+    def ids(self) -> List[str]:
+        return sorted(os.listdir(self._home.folder("jobs")))
+
+    def note(self, job_id: str) -> str:
+        return read_json(JobFolder(self._home, job_id).note) or ""
+
+    def forget(self, job_id: str) -> None:
+        if not self.is_running(job_id):
+            remove(JobFolder(self._home, job_id).root)

@@ -1,0 +1,227 @@
+"""The gRPC service: checks each call, and hands it to blobs, leases or jobs. Slow work stays off the loop."""
+
+import asyncio
+import contextlib
+import errno
+import json
+import os
+import re
+import subprocess
+import threading
+import time
+from typing import Any, Awaitable, Callable, Dict, Optional, TypeVar
+
+from google.protobuf.json_format import ParseDict
+from grpclib.const import Cardinality, Handler, Status
+from grpclib.exceptions import GRPCError
+
+from ranon_agent import contract, launching, wire
+from ranon_agent.blobs import Blobs, Incoming
+from ranon_agent.errors import Refusal
+from ranon_agent.home import BUNDLE, FOLDERS, Home, Plain, files_under, read_json, remove, size_of
+from ranon_agent.jobs import Jobs
+from ranon_agent.leases import Leases
+
+T = TypeVar("T")
+_HEARTBEAT_S = 1.0
+_PROGRESS_S = 0.25
+# One large message would cost the agent several times its size in memory.
+_CHUNK_BYTES = 256 * 1024
+
+
+def _plain(message: Any) -> Plain:
+    """Every field, defaults included, except optional ones that are not set."""
+    plain: Plain = {}
+    for field in message.DESCRIPTOR.fields:
+        value = getattr(message, field.name)
+        if field.containing_oneof and not message.HasField(field.name):
+            continue
+        if field.message_type and field.message_type.GetOptions().map_entry:
+            value = dict(value)
+        elif field.label == field.LABEL_REPEATED:
+            value = [_plain(item) if field.message_type else item for item in value]
+        elif field.message_type:
+            value = _plain(value)
+        plain[field.name] = value
+    return plain
+
+
+def _in_thread(function: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
+    return asyncio.get_event_loop().run_in_executor(None, function, *arguments)
+
+
+class Service:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._blobs, self._jobs, self._leases = Blobs(home), Jobs(home), Leases()
+        self._endings: Dict[str, "asyncio.Future[Plain]"] = {}
+        self._open_calls = 0
+        self._last_call = time.monotonic()
+
+    def idle_seconds(self) -> float:
+        busy = self._open_calls or self._leases.held or self._endings
+        return 0.0 if busy else time.monotonic() - self._last_call
+
+    def __mapping__(self) -> Dict[str, Handler]:
+        return {
+            call.path: Handler(
+                self._handler(call),
+                Cardinality((call.streams_requests, call.streams_replies)),
+                call.request,
+                call.reply,
+            )
+            for call in contract.calls()
+        }
+
+    def _handler(self, call: contract.Call) -> Callable[[Any], Awaitable[None]]:
+        """A method gets the request, or the stream of them; it returns the reply, or gets `send` too."""
+        method = getattr(self, re.sub(r"(?<!^)([A-Z])", r"_\1", call.name).lower())
+
+        async def handle(stream: Any) -> None:
+            self._open_calls += 1
+            try:
+                request = stream if call.streams_requests else await stream.recv_message()
+                if call.streams_replies:
+                    await method(request, stream.send_message)
+                else:
+                    await stream.send_message(await method(request) or call.reply())
+            except Refusal as refusal:
+                raise GRPCError(Status[refusal.status], str(refusal)) from None
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise GRPCError(
+                        Status.RESOURCE_EXHAUSTED, f"{self._home.root}: {error.strerror}"
+                    ) from None
+                raise GRPCError(Status.FAILED_PRECONDITION, str(error)) from None
+            finally:
+                self._open_calls -= 1
+                self._last_call = time.monotonic()
+
+        return handle
+
+    async def heartbeat(self, request: wire.Empty, send: Any) -> None:
+        while True:
+            await send(request)
+            await asyncio.sleep(_HEARTBEAT_S)
+
+    async def describe(self, request: wire.DescribeRequest) -> wire.Description:
+        def ask(task: Plain) -> Any:
+            launching.check_sudo(task["launch"])
+            process = launching.start_task("ranon_agent.describe", task, subprocess.PIPE, subprocess.PIPE)
+            answer, complaint = process.communicate()
+            if process.returncode:
+                raise Refusal(
+                    "INVALID_ARGUMENT", complaint.decode(errors="replace").strip().rpartition("\n")[2]
+                )
+            return json.loads(answer.decode(errors="replace").rpartition("\n")[2])
+
+        own = wire.Description(
+            agent_home=self._home.root,
+            agent_version=os.path.basename(BUNDLE),
+            free_bytes=self._home.free_bytes(),
+        )
+        return ParseDict(await _in_thread(ask, _plain(request)), own)
+
+    async def acquire(self, request: wire.LeaseRequest, send: Any) -> None:
+        token = await self._leases.acquire(
+            request.resource, request.holder, request.ttl_s, lambda name: send(wire.LeaseUpdate(held_by=name))
+        )
+        await send(wire.LeaseUpdate(token=token))
+
+    async def renew(self, request: wire.Lease) -> None:
+        self._leases.renew(request.token)
+
+    async def release(self, request: wire.Lease) -> None:
+        self._leases.release(request.token)
+
+    async def find_missing(self, request: wire.BlobList) -> wire.BlobList:
+        self._leases.renew(request.token).pinned = {blob.sha256 for blob in request.blobs}
+        pinned = self._leases.pinned()
+
+        def find() -> wire.BlobList:
+            missing = [blob for blob in request.blobs if not self._blobs.has(blob.sha256, blob.size)]
+            for blob in missing:
+                blob.offset = min(self._blobs.received(blob.sha256), blob.size)
+            if missing:
+                self._blobs.make_room(sum(blob.size - blob.offset for blob in missing), pinned)
+            return wire.BlobList(blobs=missing)
+
+        return await _in_thread(find)
+
+    async def upload(self, chunks: Any) -> None:
+        incoming: Optional[Incoming] = None
+        async for chunk in chunks:
+            if incoming is None:
+                blob = chunk.blob
+                incoming = await _in_thread(Incoming, self._home, blob.sha256, blob.size, blob.offset)
+            if await _in_thread(incoming.write, chunk.data):
+                incoming = None
+
+    async def submit(self, request: wire.Job) -> None:
+        if not self._jobs.exists(request.id):
+            self._jobs.start(_plain(request), self._leases.renew(request.token).descriptor)
+            self._ending(request.id)
+
+    def _ending(self, job_id: str) -> "asyncio.Future[Plain]":
+        """One watcher for each running job, on a thread of its own, since a job may last for days."""
+        if job_id not in self._endings:
+            loop = asyncio.get_event_loop()
+            future = self._endings[job_id] = loop.create_future()
+            future.add_done_callback(lambda _: self._endings.pop(job_id))
+
+            def watch() -> None:
+                try:
+                    outcome = self._jobs.wait(job_id)
+                except (OSError, Refusal) as error:
+                    outcome = {"status": "lost", "error": str(error)}
+                loop.call_soon_threadsafe(future.set_result, outcome)
+
+            threading.Thread(target=watch, daemon=True).start()
+        return self._endings[job_id]
+
+    async def follow(self, request: wire.JobRef, send: Any) -> None:
+        folder, ending, told = self._jobs.folder(request.id), self._ending(request.id), None
+        while not (await asyncio.wait([ending], timeout=_PROGRESS_S))[0]:
+            progress = read_json(folder.progress)
+            if progress != told:
+                await send(ParseDict({"progress": progress}, wire.JobEvent()))
+                told = progress
+        await send(ParseDict({"outcome": ending.result()}, wire.JobEvent(), ignore_unknown_fields=True))
+
+    async def fetch(self, request: wire.JobRef, send: Any) -> None:
+        out = self._jobs.folder(request.id).out
+        for path in files_under(out):
+            name = os.fsencode(os.path.relpath(path, out)).decode(errors="replace")
+            with open(path, "rb") as file:
+                while True:
+                    data = file.read(_CHUNK_BYTES)
+                    await send(wire.FileChunk(path=name, data=data))
+                    if len(data) < _CHUNK_BYTES:
+                        break
+
+    async def cancel(self, request: wire.JobRef) -> None:
+        self._jobs.cancel(request.id)
+
+    async def list_jobs(self, request: wire.Empty) -> wire.JobList:
+        return wire.JobList(
+            jobs=[wire.JobRef(id=name, note=self._jobs.note(name)) for name in self._jobs.ids()]
+        )
+
+    async def forget(self, request: wire.JobList) -> None:
+        for job in request.jobs:
+            await _in_thread(self._jobs.forget, job.id)
+
+    async def clean(self, request: wire.Lease) -> wire.Cleaned:
+        self._leases.renew(request.token)
+        if len(self._leases.held) > 1 or any(map(self._jobs.is_running, self._jobs.ids())):
+            raise Refusal("FAILED_PRECONDITION", "its agent is serving another run; try again later")
+
+        def wipe() -> int:
+            freed = size_of(self._home.root)
+            for name in FOLDERS:
+                remove(self._home.folder(name))
+            with contextlib.suppress(OSError):
+                os.rmdir(self._home.root)
+            return freed
+
+        return wire.Cleaned(freed_bytes=await _in_thread(wipe))

@@ -1,0 +1,164 @@
+"""Runs the steps of a job one at a time, and leaves no process of theirs behind."""
+
+import contextlib
+import fnmatch
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from typing import Any, Callable, Optional
+
+from ranon_agent import system
+from ranon_agent.home import Plain, inside, write_json
+from ranon_agent.job_folder import JobFolder
+from ranon_agent.launching import command_for
+from ranon_agent.sampler import Sampler
+from ranon_agent.sensors.usage import descendants
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_CONDITION_POLL_S = 0.05
+_FOLDER_POLL_S = 2.0
+# A process stuck in a driver cannot be killed; the job must still end.
+_KILL_PATIENCE_S = 5.0
+_RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
+
+
+def _load_prctl() -> Callable[[int, int], Any]:
+    try:
+        import ctypes
+
+        prctl = ctypes.CDLL(None).prctl
+    except (ImportError, OSError, AttributeError):
+        return lambda option, value: None
+    return lambda option, value: prctl(option, value, 0, 0, 0)
+
+
+class StepRunner:
+    def __init__(self, launch: Plain, folder: JobFolder, sampler: Sampler) -> None:
+        self._launch, self._folder, self._sampler = launch, folder, sampler
+        self._events = os.open(folder.events, os.O_RDWR | os.O_NONBLOCK)
+        self._acks = os.open(folder.acks, os.O_RDWR)
+        self._unread = b""
+        self._terminated = False
+        self._prctl = _load_prctl()
+        self._prctl(_PR_SET_CHILD_SUBREAPER, 1)  # So that a daemon which a step leaves is still ours to find.
+        self._wakeups, wakeup_writer = os.pipe()
+        os.set_blocking(wakeup_writer, False)
+        signal.set_wakeup_fd(wakeup_writer)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
+
+    def run(self, step: Plain, deadline: float) -> Plain:
+        self._report(step["name"])
+        done: Plain = {"name": step["name"], "measured": step["measured"], "marks": []}
+        done["start"] = self._sampler.sample_now()
+        own_deadline = done["start"] + step["timeout_s"] if step["timeout_s"] else float("inf")
+        if step["argv"] or step["runner"]:
+            done["status"] = self._run_process(step, done, min(deadline, own_deadline))
+        elif step["until"]:
+            done["status"] = self._wait(step, done, min(deadline, own_deadline), lambda: self._holds(step))
+        else:
+            done["status"] = self._wait(step, done, deadline, lambda: time.monotonic() >= own_deadline)
+        done["end"] = self._sampler.sample_now()
+        return done
+
+    def _run_process(self, step: Plain, done: Plain, deadline: float) -> str:
+        argv, environment = command_for(self._launch, step, self._folder.work)
+        environment.update(RANON_EVENTS=self._folder.events, RANON_ACKS=self._folder.acks)
+        done["argv"] = [step["runner"], *step["argv"]] if step["runner"] else step["argv"]
+        if self._is_cancelled(step):
+            return "cancelled"
+        try:
+            with open(inside(self._folder.out, step["name"] + ".log"), "wb") as log:
+                process = subprocess.Popen(
+                    argv,
+                    cwd=inside(self._folder.work, step["cwd"]),
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                    preexec_fn=lambda: self._prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+                )
+        except (OSError, ValueError) as error:
+            done["error"] = f"{argv[0]}: {getattr(error, 'strerror', None) or error}"
+            return "unstarted"
+        process.returncode = 0  # `_reap` waits for it; subprocess must not.
+        descendants.adopt([process.pid])
+        try:
+            status = self._wait(step, done, deadline, lambda: self._reap(process.pid, done))
+        finally:
+            self._kill_all(process.pid, done)
+        return "failed" if status == "ok" and done["exit_code"] else status
+
+    def _wait(self, step: Plain, done: Plain, deadline: float, is_over: Callable[[], bool]) -> str:
+        poll_s = _FOLDER_POLL_S if step["argv"] or step["runner"] else _CONDITION_POLL_S
+        while True:
+            self._take_events(done)
+            if is_over():
+                return "ok"
+            if self._is_cancelled(step):
+                return "cancelled"
+            if time.monotonic() >= deadline:
+                return "timeout"
+            timeout = max(0.0, min(poll_s, deadline - time.monotonic()))
+            if self._wakeups in select.select([self._events, self._wakeups], [], [], timeout)[0]:
+                os.read(self._wakeups, 4096)
+
+    def _is_cancelled(self, step: Plain) -> bool:
+        wiped = not os.path.exists(self._folder.log)
+        return not step["always"] and (self._terminated or wiped or os.path.exists(self._folder.cancelled))
+
+    def _holds(self, step: Plain) -> bool:
+        return all(
+            value < condition["below"]
+            for condition in step["until"]
+            for name, value in self._sampler.latest().items()
+            if value is not None and fnmatch.fnmatchcase(name, condition["channels"])
+        )
+
+    def _take_events(self, done: Plain) -> None:
+        with contextlib.suppress(BlockingIOError):
+            self._unread += os.read(self._events, 65536)
+        *lines, self._unread = self._unread.split(b"\n")
+        for event in (json.loads(line.decode()) for line in lines):
+            if "activity" in event:
+                self._report(event["activity"], event.get("fraction"))
+            if "mark" in event:
+                # The runner waits, so the sample falls exactly between two phases and disturbs neither.
+                done["marks"].append({"name": event["mark"], "time": self._sampler.sample_now()})
+                os.write(self._acks, b"\n")
+
+    def _report(self, activity: str, fraction: Optional[float] = None) -> None:
+        with contextlib.suppress(OSError):
+            write_json(self._folder.progress, {"activity": activity, "fraction": fraction})
+
+    def _reap(self, pid: int, done: Plain) -> bool:
+        """Collects every child that has ended. True once `pid` has."""
+        with contextlib.suppress(ChildProcessError):
+            for ended, status, usage in iter(lambda: os.wait4(-1, os.WNOHANG), None):
+                if ended == 0:
+                    break
+                if ended == pid:
+                    done["exit_code"] = (
+                        -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+                    )
+                    done["peak_rss_bytes"] = usage.ru_maxrss * _RSS_UNIT_BYTES
+        return "exit_code" in done
+
+    def _kill_all(self, pid: int, done: Plain) -> None:
+        with contextlib.suppress(OSError):
+            os.killpg(pid, signal.SIGKILL)
+        give_up = time.monotonic() + _KILL_PATIENCE_S
+        while time.monotonic() < give_up:
+            self._reap(pid, done)
+            survivors = system.best().descendants(os.getpid())
+            if not survivors:
+                return
+            for survivor in survivors:
+                with contextlib.suppress(OSError):
+                    os.kill(survivor, signal.SIGKILL)
+            time.sleep(0.01)
