@@ -89,7 +89,8 @@ def clean_paste(text: str) -> str:
     for stray, replacement in _STRAYS.items():
         text = text.replace(stray, replacement)
     if any(sign in text for sign in _ESCAPE_SIGNS):
-        text = _ESCAPES.sub("", text)
+        # A terminal gives colour codes no width, but `fold` counts them.
+        text = _ESCAPES.sub("", mend_wraps(text))
     # A terminal wraps a line together with its prefix, and a log collector prefixes each piece.
     text = mend_wraps(_without_markdown(text))
     bare = _without_prefixes(text)

@@ -21,6 +21,7 @@ class Account:
     completed: bool = False  # The file shows that the run or the build came to its end.
     activity: dict[str, Activity] = field(default_factory=dict)
     kind: str | None = None  # In place of the reader's. A combined account must name one.
+    runs: int = 1  # How many runs the file holds, where the reader finds the last without `run_start`.
     parsed: Any = None  # The reader's own, for `combine`. Never printed.
 
 

@@ -1,6 +1,5 @@
 """Hands a document to the reader that knows it, and judges what that reader finds."""
 
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ from ranon.judge.verdict import judge_verdict, summarise_placement
 from ranon.records.errors import UsageError
 from ranon.records.explanation import Explanation
 from ranon.records.finding import Finding
+from ranon.records.reading import Reading
 from ranon.records.result import Latency
 from ranon.runtimes.readers import Account, Reader, all_readers
 from ranon.workflows import explain_findings
@@ -49,7 +49,7 @@ def _read_with(reader: Reader, document: Document) -> ReadFile:
             "Give the file whole, as the tool wrote it. If it is whole, report it with the output of --debug.",
         ) from error
     notes = []
-    if runs > 1:
+    if (runs := max(runs, account.runs)) > 1:
         account.reading.facts["runs_in_file"] = runs
         notes.append(explain_findings.SEVERAL_RUNS(f"{document.name} holds {runs} runs; this is the last."))
     if document.cut_short:
@@ -65,12 +65,12 @@ def read_file(document: Document) -> ReadFile:
     raise _refusal(document)
 
 
-def summarise_latency(samples_ms: list[float], scope: str) -> Latency:
-    middle, mean = statistics.median(samples_ms), statistics.fmean(samples_ms)
-    low, high = min(samples_ms), max(samples_ms)
-    return Latency(
-        basis="samples", scope=scope, count=len(samples_ms), min=low, median=middle, mean=mean, max=high
-    )
+def _latency(reading: Reading) -> Latency:
+    if not reading.samples_ms:
+        return reading.tool_latency or Latency()
+    from ranon.judge.statistics import summarise_latency
+
+    return summarise_latency(reading.samples_ms, reading.scope)
 
 
 def _judge(account: Account, files: Sequence[ReadFile]) -> Explanation:
@@ -103,9 +103,7 @@ def _judge(account: Account, files: Sequence[ReadFile]) -> Explanation:
         else None,
         layers=layers or None,
         activity=account.activity,
-        latency_ms=summarise_latency(reading.samples_ms, reading.scope)
-        if reading.samples_ms
-        else reading.tool_latency or Latency(),
+        latency_ms=_latency(reading),
         findings=findings,
         facts={**{k: v for k, v in others.items() if v is not None}, **reading.conditions, **reading.facts},
     )

@@ -1,0 +1,113 @@
+"""Where ONNX Runtime's verbose log says that the nodes went, and which device each provider stood for."""
+
+import re
+from dataclasses import dataclass
+
+from ranon.records.placement import Layer, PlacementClaim
+from ranon.runtimes.known_errors import excerpt
+
+CPU_PROVIDER = "CPUExecutionProvider"
+SOME_ACCELERATOR = "accelerator"
+_MOST_NODES = 200_000
+_CONVERSIONS = {"MemcpyFromHost", "MemcpyToHost", "QuantizeLinear", "DequantizeLinear"}
+_CONVERSIONS |= {"ReorderInput", "ReorderOutput"}
+_FIXED_DEVICES = {
+    **dict.fromkeys(("CPU", "Xnnpack", "Dnnl", "ACL", "ArmNN"), "cpu"),
+    **dict.fromkeys(("CUDA", "ROCM", "MIGraphX", "NvTensorRTRTX"), "gpu"),
+}
+_QNN_DEVICES = {"htp": "npu", "dsp": "dsp", "gpu": "gpu", "cpu": "cpu"}
+
+_MESSAGE = re.compile(r"VerifyEachNodeIsAssignedToAnEp\]\s([^\n]*)")
+_HEADING = re.compile(
+    r"(?:Node\(s\)|All nodes(?: have been)?) placed on \[(\w+)\]\.?(?: Number of nodes: (\d+))?"
+)
+_OLD_LIST = re.compile(r"Provider: \[(\w+)\]: \[(.*)")
+_NODE = re.compile(r"(\S+) \((.*)\)")
+_REASONS = (
+    (r"kernel not found in registries for Op type: \S+ node name: (.+)", "the provider has no kernel for it"),
+    (
+        r"Fallback to CPU execution provider for Op type: \S+ node name: (.+)",
+        "the provider's kernel refuses it",
+    ),
+    (r"Force fallback to CPU execution for node: (\S+)", "ONNX Runtime keeps work on shapes on the CPU"),
+    (r"are not supported by QNN EP\.\S+ node `([^`\n]+)`", "QNN does not support the operator"),
+)
+
+
+@dataclass(frozen=True)
+class Assigned:
+    name: str
+    op: str | None
+    provider: str
+    time_ms: float | None = None
+
+
+def provider_device(provider: str, log: str = "") -> str | None:
+    """None where neither the provider's name nor the log tells."""
+    short = provider.removesuffix("ExecutionProvider")
+    if short == "OpenVINO":
+        # AUTO, HETERO and MULTI may use the CPU without a word.
+        chosen = re.findall(r"Choosing Device: (?:(CPU|GPU|NPU)(?![A-Za-z])|\S)", log)
+        return chosen[-1].lower() or None if chosen else None
+    if short == "QNN":
+        backends = re.findall(r"Qnn(Htp|Dsp|Gpu|Cpu)\.(?:so|dll)", log)
+        return _QNN_DEVICES[backends[0].lower()] if backends else None
+    if short == "Tensorrt":
+        return "gpu" if "trt_dla_enable: 0" in log else None
+    return _FIXED_DEVICES.get(short)
+
+
+def _unnamed(provider: str, listed: int, count: int) -> list[Assigned]:
+    return [
+        Assigned(f"(unnamed node {n + 1})", None, provider) for n in range(listed, min(count, _MOST_NODES))
+    ]
+
+
+def read_assignment(log: str) -> tuple[list[Assigned], bool]:
+    """The nodes of the last listing, and whether that listing is whole."""
+    start = log.rfind("] Node placements")
+    groups: list[tuple[str, int, list[Assigned]]] = []
+    some_on_cpu = False
+    for message in (match[1].strip() for match in _MESSAGE.finditer(log, max(start, 0))):
+        if heading := _HEADING.match(message):
+            groups.append((heading[1], int(heading[2] or 1), []))
+        elif old := _OLD_LIST.match(message):
+            nodes = (_NODE.fullmatch(entry) for entry in old[2].removesuffix("]").split(", "))
+            groups.append((old[1], 0, [Assigned(n[2] or n[1], n[1], old[1]) for n in nodes if n]))
+        elif message.startswith("Some nodes were not assigned"):
+            some_on_cpu = True
+        elif groups and (node := _NODE.fullmatch(message)):
+            groups[-1][2].append(Assigned(node[2] or node[1], node[1], groups[-1][0]))
+    assigned = [a for name, count, nodes in groups for a in (*nodes, *_unnamed(name, len(nodes), count))]
+    # A listing by provider is only written when there are several, so a single one means that lines are missing.
+    alone = len(groups) == 1 and log.find("All nodes", max(start, 0)) >= 0 and not some_on_cpu
+    several = len(groups) > 1 and (not some_on_cpu or any(name == CPU_PROVIDER for name, _, _ in groups))
+    ended = log.find("Session successfully initialized", max(start, 0)) >= 0
+    return assigned, start >= 0 and (alone or (several and ended))
+
+
+def claim_for(assigned: list[Assigned], whole: bool, log: str = "") -> tuple[str, PlacementClaim]:
+    """The device that the providers other than the CPU's stand for, and the placement on it."""
+    devices = {provider: provider_device(provider, log) for provider in {node.provider for node in assigned}}
+    others = [device for device in devices.values() if device != "cpu"]
+    target = min((device for device in others if device), default=SOME_ACCELERATOR if others else "cpu")
+    reasons = {excerpt(name): why for pattern, why in _REASONS for name in re.findall(pattern, log)}
+
+    def layer(node: Assigned) -> Layer:
+        device = devices[node.provider]
+        found = Layer(name=node.name, op=node.op, role="unplaced", device=device, time_ms=node.time_ms)
+        if node.op in _CONVERSIONS:
+            found.role = "conversion"
+        elif device == target:
+            found.role = "on_device"
+        elif device:
+            found.role, found.reason = "off_device", reasons.get(node.name)
+        return found
+
+    claim = PlacementClaim(layers=[layer(node) for node in assigned], complete=whole)
+    if unknown := sorted(provider for provider, device in devices.items() if device is None):
+        claim.gap = f"Nothing here shows which device {' and '.join(unknown)} used."
+        claim.remedy = "`ranon run` on the board ties the provider to a device."
+    elif not whole:
+        claim.gap = "The list of nodes is cut."
+    return target, claim

@@ -1,0 +1,154 @@
+"""`ranon explain` for ONNX Runtime's logs and profiles."""
+
+import json
+import re
+from collections import defaultdict
+from typing import Any
+
+from ranon.files.document import Document
+from ranon.records.placement import PlacementClaim
+from ranon.records.reading import Reading
+from ranon.runtimes.onnxruntime import log_placement
+from ranon.runtimes.onnxruntime.log_placement import SOME_ACCELERATOR, Assigned, claim_for
+from ranon.runtimes.onnxruntime.logs import lost_providers, read_failure
+from ranon.runtimes.readers import Account, Reader
+
+_SIGNS = (":onnxruntime:", "[ONNXRuntimeError]", "not in available provider names", "*** EP Error ***")
+_BARE_ERRORS = (
+    "Unsupported model IR version",
+    "libonnxruntime_providers_",
+    "is not a registered function/op",
+)
+_SESSION_START = re.compile(r"threadpools since use_per_session_threads_")
+_SESSION_READY = "Session successfully initialized"
+_INFERENCE_ENDED = ("Inference successful", "Writing profiler data")
+_ASK_FOR_VERBOSE = "Set `log_severity_level = 0` in the session's options, or explain the session's profile."
+_KERNEL = "_kernel_time"
+
+
+def _last_session(text: str) -> tuple[str, str, int]:
+    """The last session's log, the same with the warnings that came before it, and the count of sessions."""
+    starts = [match.start() for match in _SESSION_START.finditer(text)]
+    if len(starts) < 2:
+        return text, text, 1
+    ready = text.rfind(_SESSION_READY, starts[-2], starts[-1])
+    return text[starts[-1] :], text[max(ready, starts[-2]) :], len(starts)
+
+
+def _device_lost(text: str, facts: dict[str, Any]) -> str:
+    """The device that the provider which did not start was meant for."""
+    if named := re.match("GPU|NPU", facts.get("device", "")):
+        return named[0].lower()
+    provider = facts.get("provider") or ("QNN" if "QNN SetupBackend" in text else "")
+    if re.search("providers_(?:cuda|tensorrt)|CUDA failure|Tensorrt|'CUDAExec", text):
+        return "gpu"
+    return log_placement.provider_device(provider, text) or SOME_ACCELERATOR
+
+
+def _without_listing(log: str, lost: bool) -> PlacementClaim | None:
+    if lost:
+        retried = re.findall(r"Falling back to \[([^\]]*)\]", log)
+        # TensorRT's provider falls back to CUDA's, which is on the same GPU.
+        cuda_left = "tensorrt" in log.lower() and not re.search(r"providers_cuda|(?:create |')CUDAExec", log)
+        if not cuda_left and (not retried or retried[-1].strip("' ") == log_placement.CPU_PROVIDER):
+            return PlacementClaim(nothing_on_device=True)
+        return PlacementClaim(gap="The log does not show which provider took over.", remedy=_ASK_FOR_VERBOSE)
+    if "Some nodes were not assigned" in log or "Memcpy nodes are added" in log:
+        return PlacementClaim(
+            gap="Some nodes went to the CPU, and the log does not say which.", remedy=_ASK_FOR_VERBOSE
+        )
+    return None
+
+
+def read_log(document: Document) -> Account:
+    session, log, runs = _last_session(document.text)
+    lost, failure = lost_providers(log), read_failure(session)
+    facts: dict[str, Any] = {
+        k: v for problem in [*lost, *filter(None, [failure])] for k, v in problem.facts.items()
+    }
+    reading = Reading(facts=facts, simulated="RouterX86" in session)
+    account = Account(reading, runs=runs)
+    if failure:
+        reading.failure, reading.blame = failure.finding, failure.blame
+    reading.findings = [p.finding for p in lost if not failure or p.finding.code != failure.finding.code]
+    account.completed = _SESSION_READY in session and any(sign in session for sign in _INFERENCE_ENDED)
+
+    assigned, whole = log_placement.read_assignment(session)
+    if not assigned:
+        reading.placement = _without_listing(log, bool(lost))
+        if reading.placement:
+            account.device = _device_lost(log, facts)
+        return account
+    facts["providers"] = sorted({node.provider for node in assigned})
+    account.device, reading.placement = claim_for(assigned, whole, session)
+    if account.device == "cpu" and lost:
+        account.device = _device_lost(log, facts)
+        for layer in reading.placement.layers:
+            layer.role = "off_device" if layer.role == "on_device" else layer.role
+    elif account.device == "cpu" and not whole:
+        account.device, reading.placement = SOME_ACCELERATOR, PlacementClaim(gap="The list of nodes is cut.")
+    elif not account.completed and not reading.placement.gap:
+        reading.placement.gap = "The log shows where the nodes were put, but not that an inference finished."
+        reading.placement.remedy = "Set `enable_profiling` in the session's options, and explain the profile."
+    return account
+
+
+def _is_profile(document: Document) -> bool:
+    head = document.text[:20_000]
+    return '"ph"' in head and any(f'{sign}"' in head for sign in (_KERNEL, "session_initialization"))
+
+
+def _events(document: Document) -> tuple[list[Any], bool]:
+    """A crash leaves a profile unclosed. It has one event a line, so those before the crash still count."""
+    if isinstance(document.json, list):
+        return document.json, True
+    events = []
+    for line in document.lines:
+        try:
+            events.append(json.loads(line.rstrip(", ")))
+        except ValueError:
+            continue
+    return events, False
+
+
+def read_profile(document: Document) -> Account:
+    events, closed = _events(document)
+    runs_ms: list[float] = []
+    kernels: dict[tuple[str, str | None, str], list[float]] = defaultdict(list)
+    reading = Reading(scope="inference call, slowed by profiling")
+    for event in (event for event in events if isinstance(event, dict) and "dur" in event):
+        name, args, ms = str(event.get("name")), event.get("args") or {}, event["dur"] / 1000
+        if name == "model_run":
+            runs_ms.append(ms)
+        elif name == "session_initialization":
+            reading.load_ms = ms
+        elif name.endswith(_KERNEL) and "provider" in args:
+            kernels[name.removesuffix(_KERNEL), args.get("op_name"), args["provider"]].append(ms)
+    # The first inference allocates and compiles, so it stands apart where there are others.
+    reading.first_inference_ms = runs_ms[0] if runs_ms else None
+    reading.samples_ms = runs_ms[1:] or runs_ms
+    if not kernels:
+        return Account(reading)
+    assigned = [Assigned(*key, sum(ms[1:] or ms) / len(ms[1:] or ms)) for key, ms in kernels.items()]
+    reading.facts["providers"] = sorted({node.provider for node in assigned})
+    whole = closed and bool(runs_ms)
+    device, reading.placement = claim_for(assigned, whole)
+    if device == "cpu" and not whole:
+        device, reading.placement = SOME_ACCELERATOR, PlacementClaim(gap="The profile is cut.")
+    return Account(reading, device, completed=whole)
+
+
+READERS = (
+    Reader("onnxruntime-profile", "ONNX Runtime profiles (JSON)", _is_profile, read_profile, priority=2),
+    Reader(
+        "onnxruntime-log",
+        "ONNX Runtime errors and logs",
+        lambda document: any(sign in document.text for sign in _SIGNS + _BARE_ERRORS),
+        read_log,
+        # Its log quotes TensorRT's and OpenVINO's lines, which are not those tools' own reports.
+        priority=1,
+        line_start=re.compile(
+            r"(?:[\d-]{10} [\d:.]{8,20} )?\[[VIWEF]:onnxruntime|\S*onnxruntime\.capi\.|/\S+\.py:\d"
+        ),
+    ),
+)

@@ -1,0 +1,1 @@
+"""OpenVINO, for Intel's CPUs, GPUs and NPUs."""

@@ -1,0 +1,172 @@
+"""The errors of OpenVINO that ranon knows. The first that matches is taken as the cause."""
+
+from ranon.runtimes.known_errors import KnownError
+from ranon.runtimes.openvino import findings as kinds
+
+_REST = r"[^\n]{1,600}"
+_NOT_THE_DRIVER = "The driver passes this on from the compiler, and is not at fault."
+_UNBOUNDED = f"The model has a dynamic dimension without an upper bound. {_NOT_THE_DRIVER}"
+_NO_GPU = "OpenVINO's GPU plugin found no GPU."
+_GPU_FIX = (
+    "Install Intel's OpenCL driver (intel-opencl-icd), and check that this user can open /dev/dri/renderD*."
+)
+_NPU_FIX = "Install Intel's NPU driver and compiler, and check that this user can open /dev/accel/accel0."
+
+KNOWN_ERRORS = (
+    KnownError(
+        r"implementation_map for (?:struct cldnn::|N5cldnn9)(?P<op>broadcast)E? could not find",
+        kinds.NO_KERNEL,
+        "The GPU plugin has no kernel for this `{op}` operator, so compiling failed. The error names no node. "
+        "Before 2022.1 it had none for more than 5 dimensions, which YOLOv4's upsampling uses.",
+        fix="Upgrade to OpenVINO 2022.1 or later, or export the upsampling as a nearest Resize instead of "
+        "an Expand. The CPU is not affected. `ranon bisect` on the ONNX model finds the node.",
+    ),
+    KnownError(
+        r"implementation_map for (?:(?:struct )?cldnn::|N5cldnn\d+)?(?P<op>[a-z]\w*?)E? could not find",
+        kinds.NO_KERNEL,
+        "The GPU plugin has no kernel for this `{op}` operator, so compiling failed. The error names no node.",
+    ),
+    KnownError(
+        r"Failed to select implementation for (?:name:\s*)?(?:\w+:(?!:))?(?P<node>[^\n]{1,400}?) "
+        r"(?:type: \S+ )?original_type: (?P<op>\w+)",
+        kinds.NO_KERNEL,
+        "The GPU plugin has no kernel for node {node} ({op}).",
+    ),
+    KnownError(
+        r"No layout format available for (?:\w+:(?!:))?(?P<node>[^\s,]{1,400})",
+        kinds.NO_KERNEL,
+        "The GPU plugin has no memory layout for node {node}.",
+    ),
+    KnownError(
+        r"Upper bounds are not specified for node '(?P<node>[^']{1,400})'",
+        kinds.DYNAMIC_SHAPE,
+        f"Node {{node}} has a dynamic dimension without an upper bound. {_NOT_THE_DRIVER}",
+    ),
+    KnownError(r"Upper bounds were not specified", kinds.DYNAMIC_SHAPE, _UNBOUNDED),
+    KnownError(r"Missing upper bound", kinds.DYNAMIC_SHAPE, _UNBOUNDED),
+    KnownError(
+        r"_shape was called on a (?:dynamic shape|descriptor)",
+        kinds.DYNAMIC_SHAPE,
+        "The model has a dynamic shape.",
+    ),
+    KnownError(
+        r"Program build failed[\s\S]{0,2000}?error: use of undeclared identifier '(?P<identifier>[^']{1,200})'",
+        kinds.KERNEL_BUILD,
+        "A generated OpenCL kernel did not build: it uses the undeclared identifier '{identifier}'. "
+        "The GPU is present; the fault is in OpenVINO's own code.",
+    ),
+    KnownError(
+        rf"Program build failed[\s\S]{{0,2000}}?error: (?P<cause>{_REST})",
+        kinds.KERNEL_BUILD,
+        "A generated OpenCL kernel did not build: {cause}.",
+    ),
+    KnownError(r"Program build failed", kinds.KERNEL_BUILD, "A generated OpenCL kernel did not build."),
+    KnownError(
+        rf"No conversion rule found for operations: (?P<op>{_REST})",
+        kinds.UNSUPPORTED_OP,
+        "OpenVINO cannot convert these operators, for any device: {op}.",
+    ),
+    KnownError(
+        rf"does not support the following ONNX operations: (?P<op>{_REST})",
+        kinds.UNSUPPORTED_OP,
+        "OpenVINO cannot convert these operators, for any device: {op}.",
+    ),
+    KnownError(
+        r"Operation: (?P<node>\S{1,400}) of type (?P<op>\w+)\s*\([^)]{0,40}\) is not supported",
+        kinds.UNSUPPORTED_OP,
+        "The device does not support node {node} ({op}).",
+    ),
+    KnownError(
+        r"nsupported (?:primitive|operation) of type: (?P<op>\w+) name: (?P<node>[^\s)]{1,400})",
+        kinds.UNSUPPORTED_OP,
+        "The device does not support node {node} ({op}).",
+    ),
+    KnownError(
+        r"Unsupported operation (?P<node>\S{1,400}) with type (?P<op>\w+)",
+        kinds.UNSUPPORTED_OP,
+        "The device does not support node {node} ({op}).",
+    ),
+    KnownError(
+        r"Unknown Layer Type: (?P<op>\w+)", kinds.UNSUPPORTED_OP, "The GPU plugin does not support {op}."
+    ),
+    KnownError(
+        r"Cannot create (?P<op>\w+) layer (?P<node>[^\n]{1,400}?) id:\d+ from unsupported opset: (?P<opset>\w+)",
+        kinds.UNREADABLE_MODEL,
+        "Node {node} ({op}) is of {opset}, which this OpenVINO or its NPU driver does not know.",
+    ),
+    KnownError(
+        r"Unable to read the model", kinds.UNREADABLE_MODEL, "The file is of no format that OpenVINO reads."
+    ),
+    KnownError(
+        r'Could not open the file: "?(?P<file>[^"\n]{1,400})',
+        kinds.UNREADABLE_MODEL,
+        "There is no file {file}.",
+    ),
+    KnownError(
+        r"(?:Empty weights data|Incorrect weights) in bin file",
+        kinds.UNREADABLE_MODEL,
+        "The model's .bin file is missing, cut short or of another model.",
+    ),
+    KnownError(
+        r"Exceeded max size of memory (?:object )?allocation",
+        kinds.OUT_OF_MEMORY,
+        "One tensor is larger than the GPU can allocate at once.",
+    ),
+    KnownError(
+        r"_OUT_OF_(?P<lack>RESOURCES|HOST_MEMORY|DEVICE_MEMORY)",
+        kinds.OUT_OF_MEMORY,
+        "The driver reports OUT_OF_{lack}.",
+    ),
+    KnownError(r"ZE_RESULT_ERROR_DEVICE_LOST", kinds.DEVICE_LOST, "The driver reports DEVICE_LOST.", "lab"),
+    KnownError(
+        r"libOpenCL\.so\.1: cannot open",
+        kinds.DEVICE_MISSING,
+        "OpenVINO's GPU plugin cannot load, because libOpenCL.so.1 is not installed.",
+        "lab",
+        "Install the OpenCL loader and Intel's driver (ocl-icd-libopencl1 and intel-opencl-icd).",
+    ),
+    KnownError(r"Context was not initialized for", kinds.DEVICE_MISSING, _NO_GPU, "lab", _GPU_FIX),
+    KnownError(r"no supported devices found", kinds.DEVICE_MISSING, _NO_GPU, "lab", _GPU_FIX),
+    KnownError(r"clGetPlatformIDs,? error(?: code:)? -1001", kinds.DEVICE_MISSING, _NO_GPU, "lab", _GPU_FIX),
+    KnownError(
+        r"Failed to create plugin compiler", kinds.DEVICE_MISSING, "OpenVINO found no NPU.", "lab", _NPU_FIX
+    ),
+    KnownError(r"Plugin compiler is absent", kinds.DEVICE_MISSING, "OpenVINO found no NPU.", "lab", _NPU_FIX),
+    KnownError(
+        r"No available (?:backend|devices)", kinds.DEVICE_MISSING, "OpenVINO found no NPU.", "lab", _NPU_FIX
+    ),
+    KnownError(
+        r'Device with "(?P<device>[^"]{1,60})" name is not registered',
+        kinds.DEVICE_MISSING,
+        "This OpenVINO has no plugin for a device named {device}.",
+        "lab",
+        "Check the name against `Core().available_devices`. MYRIAD and HDDL were dropped after 2022.3.",
+    ),
+    KnownError(
+        r"Failed to create plugin (?P<library>\S{1,400}) for device (?P<device>\w+)",
+        kinds.DEVICE_MISSING,
+        "OpenVINO's plugin for {device} did not start.",
+        "lab",
+    ),
+    KnownError(
+        r"Unsupported property (?P<property>\w+)",
+        kinds.BAD_SETTING,
+        "The device has no property {property}.",
+        "usage",
+    ),
+    KnownError(rf"Wrong value (?P<cause>{_REST})", kinds.BAD_SETTING, "Wrong value {cause}.", "usage"),
+    KnownError(
+        rf"Cannot add extension\. (?P<cause>{_REST})",
+        kinds.BAD_SETTING,
+        "OpenVINO refused an extension: {cause}.",
+        "usage",
+        "Build the extension for the board's processor and its release of OpenVINO.",
+    ),
+    KnownError(
+        r"model input \(shape=(?P<expected>\[[^\]]{0,200}\])\) and the tensor \(shape=(?P<got>[^\s]{1,200})\) are",
+        kinds.BAD_SETTING,
+        "An input has the shape {got}, and the model takes {expected}.",
+        "usage",
+        "Feed the shape that the model declares.",
+    ),
+)

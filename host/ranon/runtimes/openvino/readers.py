@@ -1,0 +1,69 @@
+"""`ranon explain` for OpenVINO."""
+
+import re
+
+from ranon.files.document import Document
+from ranon.records.reading import Reading
+from ranon.runtimes.openvino.benchmark_app import is_benchmark_log, read_benchmark_log
+from ranon.runtimes.openvino.errors import read_failure
+from ranon.runtimes.openvino.fdinfo import read_fdinfo
+from ranon.runtimes.readers import Account, Reader
+
+_SIGNS = (
+    *(
+        "Exception from src",
+        "failed at src",
+        "[GPU] ",
+        "[NPU_",
+        "ZE_RESULT_ERROR",
+        "cldnn",
+        "clDNN",
+        "Upper bounds",
+    ),
+    *(
+        "openvino",
+        "OpenVINO",
+        "InferenceEngine",
+        "inference_engine",
+        "primitive of type",
+        "Unknown Layer Type",
+    ),
+    *("No conversion rule found", "Missing upper bound", "called on a dynamic shape", "Program build failed"),
+    "Failed to create plugin",
+)
+_VERSION = re.compile(r"\b(20\d\d\.\d+\.\d+)-\d+-[0-9a-f]{7}|openvino_(20\d\d(?:\.\d+)+)")
+
+
+def _is_error(document: Document) -> bool:
+    return any(sign in document.text for sign in _SIGNS) and read_failure(document.text) is not None
+
+
+def _read_error(document: Document) -> Account:
+    problem = read_failure(document.text)
+    if problem is None:
+        raise ValueError("the error is no longer there once wrapped lines are joined")
+    version = _VERSION.search(document.text[:100_000])
+    reading = Reading(
+        failure=problem.finding,
+        blame=problem.blame,
+        version=version[1] or version[2] if version else None,
+        facts=dict(problem.facts),
+    )
+    return Account(reading, problem.facts["device"].lower() if "device" in problem.facts else None)
+
+
+READERS = (
+    Reader("openvino-error", "OpenVINO errors", _is_error, _read_error, priority=-1),
+    Reader(
+        "openvino-benchmark",
+        "OpenVINO benchmark_app logs",
+        is_benchmark_log,
+        read_benchmark_log,
+        # The command, where it was pasted too, names the device.
+        run_start=re.compile(r"(?:benchmark_app[^\n]{0,2000}\n)?\[Step 1/11\]"),
+        line_start=re.compile(r"\[Step \d|\[ (?:INFO|WARNING|ERROR) \]"),
+    ),
+    Reader(
+        "drm-fdinfo", "a GPU's /proc/PID/fdinfo", lambda document: "drm-driver:" in document.text, read_fdinfo
+    ),
+)
