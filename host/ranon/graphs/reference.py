@@ -1,0 +1,127 @@
+"""Reference outputs: ONNX Runtime on the host's CPU, in a child process, cached."""
+
+import contextlib
+import importlib.metadata
+import os
+import platform
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from ranon.files.digests import digest_of, file_sha256
+from ranon.files.home import cache_folder
+from ranon.graphs.inputs import samples_sha256
+from ranon.graphs.tensor_files import load_samples, save_samples
+from ranon.records.errors import UsageError
+from ranon.records.model import Inputs, ModelInfo, Tensors
+from ranon.records.printable import printable
+
+_METHOD_VERSION = 1  # Raise it when reference_child.py would give other values.
+_DEADLINE_S = 300.0
+_DEADLINE_PER_SAMPLE_S = 10.0
+_CACHE_BYTES = 512 << 20
+_REASON_CHARACTERS = 400
+_RUNTIME_PACKAGES = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-openvino", "onnxruntime-qnn")
+
+
+class NoReferenceError(Exception):
+    """The host cannot run the model. That leaves outputs unchecked; it is no fault of the run."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+def _runtime_versions() -> dict[str, str]:
+    """Read without importing the runtime. Each of these packages provides the same module."""
+    versions = {}
+    for package in _RUNTIME_PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    return versions
+
+
+def _cache_key(model: ModelInfo, inputs: Inputs, plugins: Sequence[Path]) -> str:
+    return digest_of(
+        _METHOD_VERSION,
+        model.sha256,
+        inputs.info.count,
+        samples_sha256(inputs.samples),
+        [file_sha256(plugin) for plugin in plugins if plugin.is_file()],
+        _runtime_versions(),
+        platform.machine(),
+    )
+
+
+def _evict(folder: Path, limit_bytes: int) -> None:
+    """Removes the least recently used entries. Another run may be doing the same."""
+    with contextlib.suppress(FileNotFoundError):
+        total = 0
+        for entry in sorted(folder.glob("*.npz"), key=lambda entry: entry.stat().st_mtime, reverse=True):
+            size = entry.stat().st_size
+            if total + size > limit_bytes:
+                entry.unlink()
+            else:
+                total += size
+
+
+def _failure(done: subprocess.CompletedProcess[bytes]) -> str:
+    if done.returncode < 0:
+        return f"ONNX Runtime crashed on this host ({signal.strsignal(-done.returncode)})."
+    said = (done.stdout.strip() or done.stderr.strip().rpartition(b"\n")[2]).decode(errors="replace")
+    said = printable(" ".join(said.split()))[:_REASON_CHARACTERS].rstrip(".")
+    return f"ONNX Runtime cannot run the model on this host: {said or f'exit status {done.returncode}'}."
+
+
+def _compute(
+    path: Path, inputs: Inputs, plugins: Sequence[Path], target: Path, deadline_s: float
+) -> list[Tensors]:
+    with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as scratch:
+        feeds, results = Path(scratch, "inputs.npz"), Path(scratch, "outputs.npz")
+        save_samples(feeds, inputs.samples)
+        files = [str(file.absolute()) for file in (path, feeds, results, *plugins)]
+        try:
+            done = subprocess.run(
+                # -P: a file in the user's folder must not stand in for a module.
+                [sys.executable, "-P", "-m", "ranon.graphs.reference_child", str(inputs.info.count), *files],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                env={**os.environ, "ORT_DISABLE_TELEMETRY": "1"},
+                timeout=deadline_s,
+            )
+        except subprocess.TimeoutExpired:
+            raise NoReferenceError(f"The reference took over {deadline_s:.0f} s on this host.") from None
+        # Some libraries crash as the process ends, after the work is done.
+        if not results.exists():
+            raise NoReferenceError(_failure(done))
+        outputs = load_samples(results)
+        results.replace(target)
+    return outputs
+
+
+def reference_outputs(
+    path: Path,
+    model: ModelInfo,
+    inputs: Inputs,
+    plugins: Sequence[Path] = (),
+    *,
+    deadline_s: float | None = None,
+    cache_bytes: int = _CACHE_BYTES,
+) -> list[Tensors]:
+    """The outputs for every sample, less the probe if the model refuses that one."""
+    if model.format != "onnx":
+        raise NoReferenceError(f"{model.name} is not an ONNX model, so this host cannot run it.")
+    entry = cache_folder("references") / f"{_cache_key(model, inputs, plugins)}.npz"
+    with contextlib.suppress(UsageError, OSError):
+        os.utime(entry)
+        return load_samples(entry)
+    deadline_s = deadline_s or _DEADLINE_S + _DEADLINE_PER_SAMPLE_S * len(inputs.samples)
+    try:
+        outputs = _compute(path, inputs, plugins, entry, deadline_s)
+    except OSError as error:
+        raise NoReferenceError(f"The reference could not be made on this host: {error.strerror}.") from None
+    _evict(entry.parent, cache_bytes)
+    return outputs

@@ -1,0 +1,71 @@
+"""The process that computes reference outputs. Arguments: COUNT MODEL INPUTS OUTPUTS [PLUGIN...].
+
+When it fails, it prints the reason and writes no OUTPUTS.
+"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from ranon.graphs.tensor_files import load_samples, save_samples
+from ranon.records.model import Tensors
+
+_FATAL_ONLY = 4
+
+
+def _options(plugins: list[str], notes: list[str]) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    # Fused integer kernels round in their own way, and saturate on x86 CPUs without VNNI.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    for plugin in plugins:
+        try:
+            options.register_custom_ops_library(plugin)
+        except Exception:  # It may be built for the board's CPU or another runtime, and not be needed.
+            notes.append(f"The plugin {Path(plugin).name} does not load here.")
+    return options
+
+
+def _session(model: str, options: Any) -> Any:
+    providers = ["CPUExecutionProvider"]
+    try:
+        return onnxruntime.InferenceSession(model, options, providers=providers)
+    except Exception:
+        # Some versions refuse weights behind a link, even within a Hugging Face cache.
+        from ranon.graphs.onnx_file import inspect_onnx, load_onnx
+
+        if not inspect_onnx(Path(model)).companions:
+            raise
+        whole = load_onnx(Path(model), weights=True).SerializeToString()
+        return onnxruntime.InferenceSession(whole, options, providers=providers)
+
+
+def _infer(session: Any, sample: Tensors) -> Tensors:
+    """Outputs that are not tensors (sequences, maps) are left out."""
+    names = [output.name for output in session.get_outputs()]
+    values = session.run(None, sample)
+    return {name: value for name, value in zip(names, values, strict=True) if isinstance(value, np.ndarray)}
+
+
+def main(count: str, model: str, inputs: str, outputs: str, *plugins: str) -> int:
+    onnxruntime.disable_telemetry_events()
+    notes: list[str] = []
+    results: list[Tensors] = []
+    try:
+        session = _session(model, _options(list(plugins), notes))
+        for sample in load_samples(Path(inputs)):
+            results.append(_infer(session, sample))
+    except Exception as error:  # The runtime's errors share no narrower class.
+        if len(results) < int(count):
+            print(*notes, str(error).rpartition(" : ")[2] if "ONNXRuntimeError" in str(error) else error)
+            return 1
+    save_samples(Path(outputs), results)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,146 @@
+"""Stored tensors as samples: the user's expected outputs, and ranon's own sample files."""
+
+import io
+import json
+import math
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ranon.files.atomic import write_atomically
+from ranon.graphs.shapes import fits, fixed_shape, spell, with_batch_of_one
+from ranon.graphs.tensor_sources import Array, Source, find_sources
+from ranon.records.errors import UsageError
+from ranon.records.model import Tensors, TensorSpec
+from ranon.records.units import counted
+
+_SAMPLES_VERSION = 1
+
+
+def plain_array(array: Array) -> Array:
+    """C-contiguous and little-endian, as every runner reads it. A scalar stays a scalar."""
+    return np.asarray(array, dtype=array.dtype.newbyteorder("<"), order="C")
+
+
+def split_samples(array: Array, spec: TensorSpec) -> list[Array] | None:
+    """The samples in an array: itself if it fits, else the rows of a stack. None if it is neither."""
+    if fits(array.shape, spec):
+        return [array]
+    if array.ndim and len(array) and fits(array.shape[1:], spec):
+        return [np.asarray(row) for row in array]
+    batch = spec.shape[0] if spec.shape else None
+    if (
+        isinstance(batch, int)
+        and batch
+        and array.size
+        and fits((batch, *array.shape[1:]), spec)
+        and array.ndim
+    ):
+        return None if len(array) % batch else np.split(array, len(array) // batch)
+    return [array[np.newaxis]] if fits((1, *array.shape), spec) else None
+
+
+def read_raw(source: Source, spec: TensorSpec) -> Array:
+    """A file of bare values, as a stack of samples. Its size can settle one free dimension."""
+    [spec] = with_batch_of_one([spec])
+    dtype, size = np.dtype(spec.dtype).newbyteorder("<"), source.path.stat().st_size
+    known = [size for size in spec.shape or () if isinstance(size, int)]
+    if spec.shape is None or len(spec.shape) - len(known) > 1:
+        raise UsageError(
+            f"{source} is raw, so it cannot say what size {spec.name} ({spell(spec.shape)}) is.",
+            "Give the sizes with --shape, or use a .npy file.",
+        )
+    unit = math.prod(known) * dtype.itemsize
+    if not unit or size % unit:
+        raise UsageError(
+            f"{source} has {size:,} bytes, but {spec.name} is {spec.dtype} of shape {spell(spec.shape)}: "
+            f"a multiple of {unit:,} bytes was expected.",
+            "A raw file holds bare little-endian values, as array.tofile(path) writes them.",
+        )
+    values = np.fromfile(source.path, dtype=dtype)
+    if fixed_shape(spec) is not None:
+        return values.reshape(-1, *known)
+    return values.reshape(1, *(size if isinstance(size, int) else -1 for size in spec.shape))
+
+
+def zip_samples(columns: Mapping[str, list[Array]], where: Path) -> list[Tensors]:
+    if len({len(column) for column in columns.values()}) > 1:
+        counts = ", ".join(f"{name} has {len(column)}" for name, column in columns.items())
+        raise UsageError(
+            f"The tensors in {where} differ in their number of samples: {counts}.",
+            "Give each the same number.",
+        )
+    return [
+        dict(zip(columns, map(plain_array, row), strict=True)) for row in zip(*columns.values(), strict=True)
+    ]
+
+
+def _expected_column(source: Source, spec: TensorSpec | None, others: Sequence[TensorSpec]) -> list[Array]:
+    if source.array is None:
+        if source.is_image:
+            raise UsageError(f"{source} is an image, not an expected output.", "Save the tensor as .npy.")
+        if spec is None:
+            raise UsageError(
+                f"{source} is raw, and its name does not say which output it is.",
+                f"Name it after one of: {', '.join(other.name for other in others)}.",
+            )
+        return [np.asarray(row) for row in read_raw(source, spec)]
+    if source.array.dtype.kind not in "biufcUSO":
+        raise UsageError(f"{source} holds {source.array.dtype}, not numbers.", "Save a plain array.")
+    splits = (split_samples(source.array, candidate) for candidate in ([spec] if spec else others))
+    # What fits no output goes to the judge as it is, to be named as a wrong shape or a swapped layout.
+    return next((split for split in splits if split), [source.array])
+
+
+def load_expected(path: Path, outputs: Sequence[TensorSpec], count: int) -> list[Tensors]:
+    """`count` samples. They may hold only some of the outputs, and under other names."""
+    specs = {spec.name: spec for spec in outputs}
+    samples: list[Tensors] = []
+    for group in find_sources(path, list(specs), "output"):
+        unnamed = [spec for spec in outputs if spec.name not in group]
+        order = [name for name in specs if name in group] + [name for name in group if name not in specs]
+        samples += zip_samples({n: _expected_column(group[n], specs.get(n), unnamed) for n in order}, path)
+    if len(samples) != count:
+        shapes = ", ".join(f"{spec.name} is {spell(spec.shape)}" for spec in outputs)
+        raise UsageError(
+            f"{path} holds outputs for {counted(len(samples), 'sample')}, but the run has "
+            f"{counted(count, 'input sample')} ({shapes}).",
+            "Give --inputs the very inputs that these outputs were made from.",
+        )
+    return samples
+
+
+def save_samples(path: Path, samples: Sequence[Tensors]) -> None:
+    """An .npz file whose arrays go by position, with an index of names, so that any name is safe."""
+    index = {"version": _SAMPLES_VERSION, "names": [list(sample) for sample in samples]}
+    arrays = [np.frombuffer(json.dumps(index).encode(), np.uint8)]
+    arrays += [a.astype(str) if a.dtype.hasobject else a for sample in samples for a in sample.values()]
+    content = io.BytesIO()
+    np.savez(content, *arrays)
+    write_atomically(path, content.getvalue())
+
+
+def load_samples(path: Path) -> list[Tensors]:
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+            arrays = (stored[f"arr_{position}"] for position in range(len(stored.files)))
+            index = json.loads(next(arrays).tobytes())
+            if index["version"] > _SAMPLES_VERSION:
+                raise UsageError(f"{path} was written by a newer ranon.", "Upgrade ranon.")
+            return [{name: next(arrays) for name in names} for names in index["names"]]
+    except (
+        OSError,
+        ValueError,
+        EOFError,
+        KeyError,
+        TypeError,
+        StopIteration,
+        zipfile.BadZipFile,
+        zlib.error,
+    ):
+        raise UsageError(
+            f"The stored tensors in {path} are missing or damaged.", "Run the model again."
+        ) from None
