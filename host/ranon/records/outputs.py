@@ -16,7 +16,19 @@ class TensorCheck(Record):
     cosine: float | None = None
     max_abs_error: float | None = None
     relative_error: float | None = None
+    top1_agreement: float | None = None  # For class scores: the share of samples with the same best class.
     problem: str | None = None  # The code of the finding that names what is wrong.
+
+
+class DetectionCheck(Record):
+    """A detector's boxes after NMS, summed over the inputs."""
+
+    layout: str
+    expected: int
+    found: int
+    matched: int
+    missed: int  # Those that rounding can explain are counted neither here nor as extra.
+    extra: int
 
 
 class Outputs(Record):
@@ -25,6 +37,7 @@ class Outputs(Record):
     reason: str | None = None  # Why they are unchecked.
     tolerance: float | None = None
     tensors: list[TensorCheck] = []
+    detections: DetectionCheck | None = None
 
 
 class OutputCheck(Record):
