@@ -5,6 +5,7 @@ from itertools import pairwise
 
 _NARROWEST, _WIDEST = 40, 320
 _USUAL_WIDTHS = (80, 100, 120, 132)
+_INDENT = " " * 6
 _TOO_LONG = re.compile(rf"^.{{{_WIDEST + 1}}}", re.MULTILINE)
 _DIGITS_ALIKE = str.maketrans("123456789", "0" * 9)
 _STAMP = re.compile(r"\[?\d{2,4}[-/]\d\d[-/]\d{2,4}[-T ]\d\d:|&&&& |[IWEF]\d{4} \d\d:")
@@ -31,7 +32,9 @@ def _joined(lines: list[str], joints: dict[int, str]) -> str:
 
 def _is_framed(line: str, following: str) -> bool:
     """A table or a banner fills the width without being wrapped."""
-    return bool(_TABLE_ROW.match(line) or (_RULE.match(line) and following[0] != line[0]))
+    if _TABLE_ROW.match(line):
+        return following[0] in "|+-="
+    return bool(_RULE.match(line)) and following[0] != line[0]
 
 
 def mend_wraps(text: str) -> str:
@@ -40,17 +43,23 @@ def mend_wraps(text: str) -> str:
     full = [index for index, line in enumerate(lines[:-1]) if len(line) == width]
     if len(full) < (1 if width in _USUAL_WIDTHS else 3):
         return text
-    certain = [lines[0], *(line for before, line in pairwise(lines) if len(before) < width - 1)]
+    certain = [lines[0], *(line for before, line in pairwise(lines) if len(before) < width - 6)]
     openings = {_opening(line) for line in certain if any(map(str.isalnum, line[:6])) or line[:1] == "["}
+    indents = any(line.startswith(_INDENT) for line in certain)
 
     def continues(index: int) -> bool:
         line, following = lines[index], lines[index + 1]
         if not following or _STAMP.match(following) or _is_framed(line, following):
             return False
+        if indents and following.startswith(_INDENT) and not line.endswith(" "):
+            return False
         return _opening(following) not in openings
 
     joints = {index: "" for index in full if continues(index)}
-    if len(joints) * 2 <= len(full) or _wrapped_at_words(lines, width):
+    # Wrapping at words leaves more broken lines just short of the width than at it.
+    nearly = [index for index, line in enumerate(lines[:-1]) if width - 6 <= len(line) < width - 1]
+    unframed = sum(not _is_framed(lines[index], lines[index + 1] or " ") for index in full)
+    if not joints or len(joints) * 2 < unframed or sum(map(continues, nearly)) > len(joints) + 1:
         return text
     # Copying from a terminal drops a space that fell in the last column.
     if not any(lines[index].endswith(" ") for index in full) and len(joints) >= 3:
@@ -61,12 +70,6 @@ def mend_wraps(text: str) -> str:
 
 def _first_word(line: str) -> str:
     return line.lstrip(" ").partition(" ")[0]
-
-
-def _wrapped_at_words(lines: list[str], width: int) -> bool:
-    """Wrapping at words leaves about as many lines at each length just short of the width as at the width."""
-    nearly = sum(width - 6 <= len(line) < width - 1 for line in lines)
-    return nearly > sum(len(line) == width for line in lines)
 
 
 def mend_word_wraps(text: str, line_start: re.Pattern[str]) -> str:

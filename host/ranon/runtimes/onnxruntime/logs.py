@@ -108,7 +108,8 @@ _FATAL = (
         fix="Upgrade ONNX Runtime, or export the model with opset {newest} or lower.",
     ),
     KnownError(
-        r"Could not find an implementation for (?P<op>[\w.]+)\((?P<opset>-?\d+)\) node with name '(?P<node>[^']{1,400})'",
+        r"Could not find an implementation for (?P<op>[\w.]+)\((?P<opset>-?\d+)\) "
+        r"node with name '(?P<node>[^']{1,400})'",
         kinds.UNSUPPORTED_OP,
         "No kernel takes node {node}: {op} of opset {opset}, with its data types.",
     ),
