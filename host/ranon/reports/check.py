@@ -76,7 +76,9 @@ def check_text(check: Check, every_layer: bool = False) -> Iterator[RenderableTy
         f"Layers: {placement.on_device:,} fit {check.device}, {placement.off_device:,} do not, "
         f"{placement.unplaced:,} not known, {counted(placement.conversions, 'conversion')}"
     )
-    yield f"Subgraphs: {subgraphs.count:,}" + (f" (the limit is {subgraphs.limit})" if subgraphs.limit else "")
+    yield f"Subgraphs: {subgraphs.count:,}" + (
+        f" (the limit is {subgraphs.limit})" if subgraphs.limit else ""
+    )
     yield from (_fact(key, value) for key, value in check.facts.items())
 
     rules = {rule.id: rule for rule in check.rules}

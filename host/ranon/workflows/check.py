@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any
 
-from ranon.graphs.rules.engine import load_graph, predict, subgraph_rule
+from ranon.graphs.rules.engine import load_graph, predict
 from ranon.graphs.rules.prediction import Prediction
 from ranon.graphs.rules.registry import target_named
 from ranon.graphs.rules.summary import rule_findings, telling_breaches
@@ -54,7 +54,9 @@ def _problems(prediction: Prediction) -> tuple[list[LayerProblem], list[RuleInfo
     return problems, [_rule_info(rule) for rule in rules.values()]
 
 
-def _gate(require: str | None, verdict: Verdict, on_device: int, off_device: int) -> tuple[int, list[Finding]]:
+def _gate(
+    require: str | None, verdict: Verdict, on_device: int, off_device: int
+) -> tuple[int, list[Finding]]:
     if require is None or verdict == "full" or (require == "any" and on_device and verdict != "none"):
         return FINE, []
     message = f"--require {require} was asked for, and the prediction is {verdict}."
@@ -120,7 +122,7 @@ def list_rules(
     table = chosen.table(settings)
     rules: list[Rule | GraphRule] = [*table.rules, *table.graph_rules]
     if table.subgraphs:
-        rules.append(subgraph_rule(table.subgraphs))
+        rules.append(table.subgraphs.rule)
     return RuleList(
         **_settings_fields(chosen, settings),
         description=chosen.description,

@@ -7,7 +7,7 @@ from pathlib import Path
 from ranon.graphs.partition import split_by_device
 from ranon.graphs.rules.graph import Graph, Node, NotKnownError
 from ranon.graphs.rules.prediction import Breach, Decision, Prediction
-from ranon.graphs.rules.table import Rule, SubgraphLimit, Table
+from ranon.graphs.rules.table import Rule, Table
 from ranon.graphs.rules.target import Settings, Target
 
 
@@ -16,16 +16,6 @@ def load_graph(path: Path, shapes: Mapping[str, Sequence[int]] | None = None) ->
     from ranon.graphs.rules.inference import build_graph
 
     return build_graph(load_onnx(path, weights=False), shapes, path.parent)
-
-
-def subgraph_rule(limit: SubgraphLimit) -> Rule:
-    return Rule(
-        "subgraphs",
-        "",
-        f"The device takes at most {limit.most} of a model's subgraphs.",
-        limit.source,
-        fix="Each layer off the device cuts the model in two: replace those layers, or move them to its end.",
-    )
 
 
 def _try(rule: Rule, node: Node) -> Breach | None:
@@ -58,7 +48,7 @@ def _count_subgraphs(prediction: Prediction) -> None:
     ]
     prediction.subgraphs = len(subgraphs)
     if limit := prediction.table.subgraphs:
-        rule = subgraph_rule(limit)
+        rule = limit.rule
         # Which ones a compiler keeps is its own choice; the largest is the likeliest guess.
         for layers in sorted(subgraphs, key=len, reverse=True)[limit.most :]:
             for node in layers:

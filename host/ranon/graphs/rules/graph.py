@@ -22,7 +22,8 @@ class NotKnownError(Exception):
 
 
 def shape_text(shape: Shape) -> str:
-    return "x".join(map(str, shape)) or "a scalar"
+    named = any(isinstance(size, str) and size != "?" for size in shape)
+    return (" x " if named else "x").join(map(str, shape)) or "a scalar"
 
 
 @dataclass(eq=False)

@@ -31,7 +31,7 @@ def _bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
 def _captured(node: onnx.NodeProto) -> list[str]:
     names: list[str] = []
     for body in _bodies(node):
-        own = {value.name for value in (*body.input, *body.initializer)}
+        own = {value.name for value in body.input} | {content.name for content in body.initializer}
         own.update(name for inner in body.node for name in inner.output)
         read = [name for inner in body.node for name in (*inner.input, *_captured(inner))]
         names += [name for name in (*read, *(out.name for out in body.output)) if name and name not in own]

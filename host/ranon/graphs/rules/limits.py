@@ -110,7 +110,9 @@ def _features(node: Node) -> tuple[int, int]:
         return weights.dim(0), weights.dim(1) * groups(node)
     if weights.rank == 1:
         return weights.dim(0), 1
-    return (weights.dim(-1), weights.dim(-2)) if node.attribute("transB") else (weights.dim(-2), weights.dim(-1))
+    return (
+        (weights.dim(-1), weights.dim(-2)) if node.attribute("transB") else (weights.dim(-2), weights.dim(-1))
+    )
 
 
 _WEIGHTED_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")

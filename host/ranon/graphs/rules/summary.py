@@ -5,6 +5,7 @@ from collections import defaultdict
 from ranon.graphs.rules import findings
 from ranon.graphs.rules.graph import Node
 from ranon.graphs.rules.prediction import Breach, Outcome, Prediction
+from ranon.graphs.rules.table import SUBGRAPHS_RULE
 from ranon.records.finding import Finding, FindingKind
 from ranon.records.units import counted
 
@@ -19,16 +20,17 @@ _KINDS: dict[Outcome, tuple[FindingKind, str]] = {
 
 def telling_breaches(prediction: Prediction) -> list[tuple[Node, Breach]]:
     """Doubts and cautions about a layer are left out once something else settles its place."""
-    found = []
+    found, refused = [], prediction.refused
     for node, decision in prediction.decisions.items():
         for breach in decision.breaches:
             if breach.outcome in ("fallback", "fatal"):
                 found.append((node, breach))
-            elif decision.leaves_device or decision.conversion:
+            elif refused or decision.leaves_device or decision.conversion:
                 continue
             elif breach.outcome != "unknown" or breach is decision.gravest:
                 found.append((node, breach))
-    return found
+    # The limit on subgraphs is only the result of the other breaches, so it comes after them.
+    return sorted(found, key=lambda pair: pair[1].rule is not None and pair[1].rule.id == SUBGRAPHS_RULE)
 
 
 def _finding(kind: FindingKind, what: str, group: list[tuple[Node, Breach]]) -> Finding:

@@ -16,6 +16,7 @@ Test: TypeAlias = Callable[[Node], str | None]
 # reported as not known. `fatal`: the whole model is refused. `caution`: the layer stays on the device.
 Effect = Literal["fallback", "disputed", "fatal", "caution"]
 
+SUBGRAPHS_RULE = "subgraphs"
 LAYOUT_OPS = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"})
 CONVERSION_OPS = LAYOUT_OPS | QDQ_OPS | {"Cast", "CastLike"}
 
@@ -56,6 +57,14 @@ class GraphRule:
 class SubgraphLimit:
     most: int
     source: str
+
+    @property
+    def rule(self) -> Rule:
+        text = f"The device takes at most {self.most} of a model's subgraphs."
+        fix = (
+            "Each layer off the device cuts the model in two: replace those layers, or move them to its end."
+        )
+        return Rule(SUBGRAPHS_RULE, "", text, self.source, fix=fix)
 
 
 @dataclass(frozen=True)

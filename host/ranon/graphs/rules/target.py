@@ -51,6 +51,7 @@ class SimulatedBoard:
 
     family: str
     files: Mapping[str, str] = field(default_factory=dict)  # Absolute paths as on the real board, and texts.
+    links: Mapping[str, str] = field(default_factory=dict)  # Symbolic links, and the paths they lead to.
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,9 @@ class Target:
     ) -> Settings:
         """Checks a user's choices, and fills in the rest. A `quantized` model defaults to int8."""
         chosen = self.device(device)
-        precision = precision or ("int8" if quantized and "int8" in chosen.precisions else chosen.precisions[0])
+        precision = precision or (
+            "int8" if quantized and "int8" in chosen.precisions else chosen.precisions[0]
+        )
         if precision not in chosen.precisions:
             raise UsageError(
                 f"{chosen.name} of {self.name} does not compute in {precision}.",

@@ -1,0 +1,93 @@
+"""Which ONNX operators OpenVINO runs on an Intel GPU or NPU.
+
+An operator is listed where the plugin has every operation that OpenVINO's ONNX frontend turns it into.
+"""
+
+from ranon.graphs.rules import limits
+from ranon.graphs.rules.graph import Node, shape_text
+from ranon.graphs.rules.table import Rule, Table
+from ranon.graphs.rules.target import Settings
+
+_GITHUB = "https://github.com/openvinotoolkit"
+_GPU_LIST = (
+    f"{_GITHUB}/openvino/blob/master/src/plugins/intel_gpu/include/intel_gpu/plugin/primitives_list.hpp"
+)
+_GPU_BROADCAST = f"{_GITHUB}/openvino/blob/2021.4/inference-engine/thirdparty/clDNN/src/gpu/broadcast_gpu.cpp"
+_NPU_LIST = f"{_GITHUB}/npu_compiler/blob/develop/src/vpux_compiler/src/frontend/IE.cpp"
+_DEVICES = "https://docs.openvino.ai/2025/documentation/compatibility-and-support/supported-devices.html"
+
+_ON_BOTH = """Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization Ceil Clip
+    Concat ConstantOfShape Conv ConvTranspose Cos Cosh CumSum DepthToSpace Div Elu Equal Erf Exp Expand Floor
+    Gather GatherElements GatherND Gelu Gemm GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual HardSigmoid
+    HardSwish InstanceNormalization LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax LRN LSTM MatMul
+    Max MaxPool Mean Min Mish Mod Mul Neg Not OneHot Or Pad Pow PRelu Range Reciprocal ReduceL1 ReduceL2
+    ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Relu Resize RoiAlign Round ScatterElements ScatterND Selu
+    Sigmoid Sign Sin Sinh Slice Softmax Softplus SpaceToDepth Split Sqrt Sub Sum Tan Tanh Tile TopK Upsample
+    Where Xor"""
+_SHAPE_FIX = "Give each input's shape with --shape, or export the model with fixed shapes."
+
+
+def _broadcast_rank(node: Node) -> str | None:
+    if node.output.rank <= 5:
+        return None
+    return f"its output has rank {node.output.rank}: {shape_text(node.output.shape or ())}"
+
+
+def _free_input(node: Node) -> str | None:
+    free = next((t for t in node.reads if t.producer is None and not t.constant and not t.static), None)
+    return f"the input {free.name} is {shape_text(free.shape or ('?',))}" if free else None
+
+
+_OLD_GPU_RULES = (
+    Rule(
+        "broadcast-rank",
+        "Expand",
+        "Before 2022.1 the GPU plugin broadcasts only up to rank 5.",
+        _GPU_BROADCAST,
+        _broadcast_rank,
+        "Upgrade OpenVINO to 2022.1 or later, or export the upsampling as a nearest Resize.",
+        "fatal",
+    ),
+    Rule(
+        "fixed-inputs",
+        "",
+        "Before 2022.1 OpenVINO needs fixed input shapes.",
+        "https://docs.openvino.ai/2021.4/openvino_docs_IE_DG_ShapeInference.html",
+        _free_input,
+        _SHAPE_FIX,
+        "fatal",
+    ),
+)
+
+_NPU_RULES = (
+    Rule("operators", f"{_ON_BOTH} GridSample GRU", "The NPU's compiler reads these operators.", _NPU_LIST),
+    Rule(
+        "fixed-inputs",
+        "",
+        "The NPU refuses dimensions that have no upper bound, and ONNX cannot state one.",
+        f"{_GITHUB}/openvino/issues/32466",
+        _free_input,
+        _SHAPE_FIX,
+        "fatal",
+    ),
+    Rule(
+        "fixed-shapes",
+        "",
+        "The NPU has little support for shapes that depend on the data.",
+        _DEVICES,
+        limits.fixed_shapes,
+        "Move NonZero, NonMaxSuppression and all that follows them out of the model.",
+        "disputed",
+    ),
+)
+
+
+def gpu_table(settings: Settings) -> Table:
+    listed = Rule(
+        "operators", f"{_ON_BOTH} NonMaxSuppression", "The GPU plugin has these operators.", _GPU_LIST
+    )
+    return Table([listed, *(_OLD_GPU_RULES if settings.before(2022, 1) else ())])
+
+
+def npu_table(settings: Settings) -> Table:
+    return Table(_NPU_RULES)

@@ -1,0 +1,1 @@
+"""NVIDIA TensorRT on Jetson: the GPU and the DLA."""

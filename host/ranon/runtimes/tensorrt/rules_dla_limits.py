@@ -1,0 +1,187 @@
+"""The tests behind those rules of the DLA that take more than a line."""
+
+import math
+
+from ranon.graphs.rules import limits
+from ranon.graphs.rules.graph import Node, NotKnownError, shape_text
+
+LARGEST_DIMENSION = 8192
+_BANKS = 16
+_LARGEST_APPROXIMATE_SOFTMAX = 1024
+
+
+def _batch_rank(rank: int) -> int:
+    """How many leading dimensions are the batch: all but C, H and W."""
+    return max(rank - 3, 1) if rank > 1 else 0
+
+
+def float_inputs(node: Node) -> str | None:
+    for tensor in node.reads:
+        if tensor.constant:
+            continue
+        if tensor.dtype is None:
+            raise NotKnownError(f"the type of {tensor.name} cannot be inferred")
+        if tensor.dtype not in ("float32", "float16", "int8"):
+            return f"{tensor.name} is {tensor.dtype}"
+    return None
+
+
+def dimensions(node: Node) -> str | None:
+    for tensor in node.activations:
+        sizes = (tensor.shape or ())[_batch_rank(tensor.rank) :]
+        if any(isinstance(size, int) and size > LARGEST_DIMENSION for size in sizes):
+            return f"{tensor.name} is {shape_text(tensor.shape or ())}"
+    return None
+
+
+def batch(node: Node) -> int:
+    return max(math.prod(tensor.dims[: _batch_rank(tensor.rank)]) for tensor in node.activations)
+
+
+def low_rank(node: Node) -> str | None:
+    return f"its output has rank {node.output.rank}" if node.output.rank < 4 else None
+
+
+def four_dimensional(node: Node) -> str | None:
+    odd = next((tensor for tensor in (node.input(), node.output) if tensor.rank != 4), None)
+    return f"{odd.name} has rank {odd.rank}" if odd else None
+
+
+def at_most_two_dimensional(node: Node) -> str | None:
+    return limits.two_dimensional(node) if len(limits.kernel(node)) > 2 else None
+
+
+def padding_under_kernel(node: Node) -> str | None:
+    kernel, pads = limits.kernel(node), limits.pads(node)
+    if all(pad < size for pad, size in zip(pads, kernel * 2, strict=True)):
+        return None
+    return f"the padding is {max(pads)} with a kernel of {shape_text(kernel)}"
+
+
+def buffer_banks(node: Node, element_bytes: int) -> str | None:
+    if len(limits.kernel(node)) != 2:
+        return None
+    channel_bytes = limits.input_channels(node) * element_bytes
+    weight_banks = math.ceil(channel_bytes * math.prod(limits.kernel(node)) / 32768)
+    entries = math.ceil(math.ceil(channel_bytes / 32) * node.input().dim(3) / 4)
+    data_banks = math.ceil(entries * limits.spans(node)[0] / 256)
+    if weight_banks + data_banks <= _BANKS:
+        return None
+    return f"it needs {weight_banks} for weights and {data_banks} for data"
+
+
+def deconvolution_sizes(node: Node) -> str | None:
+    for what, sizes in (("kernel", limits.kernel(node)), ("stride", limits.strides(node))):
+        if max(sizes) > 32 and not (min(sizes) == 1 and max(sizes) in (64, 96, 128)):
+            return f"the {what} is {shape_text(sizes)}"
+    return None
+
+
+def exclusive_padding(node: Node) -> str | None:
+    exclusive = any(limits.pads(node)) and not node.attribute("count_include_pad")
+    return "count_include_pad is 0" if exclusive else None
+
+
+def clipped_relu(node: Node) -> str | None:
+    if computed := limits.constant_inputs("a bound", 1, 2)(node):
+        return computed
+    low, high = limits.clip_bounds(node)
+    # Older opsets spell "no bound" as the largest float.
+    return None if low == 0 and (1 <= high <= 127 or high > 3e38) else f"it clips to {low:g} and {high:g}"
+
+
+def odd_broadcast(node: Node) -> str | None:
+    whole = node.output.dims
+    allowed = [(*whole[:kept], *(1,) * (len(whole) - kept)) for kept in (1, 2, len(whole))]
+    for tensor in node.reads:
+        if not tensor.constant and (*(1,) * (len(whole) - tensor.rank), *tensor.dims) not in allowed:
+            return f"it broadcasts {shape_text(tensor.dims)} to {shape_text(whole)}"
+    return None
+
+
+def concatenation(node: Node) -> str | None:
+    channel_axis = max(node.input().rank - 3, 0) if node.input().rank > 2 else 1
+    if len(node.reads) < 2:
+        return "it has one input"
+    if limits.axis(node) != channel_axis:
+        return f"it joins tensors of rank {node.input().rank} along axis {limits.axis(node)}"
+    return None
+
+
+def lrn_window(node: Node) -> str | None:
+    return None if node.attribute("size") in (3, 5, 7, 9) else f"the window is {node.attribute('size')}"
+
+
+def resize_scales(node: Node) -> str | None:
+    if computed := limits.constant_inputs("its scale or size", 1, 2, 3)(node):
+        return computed
+    scales = limits.resize_scales(node)
+    largest = 32 if node.attribute("mode", "nearest") == "nearest" else 4
+    if all(scale == 1 for scale in scales[:-2]) and all(s % 1 == 0 and 1 <= s <= largest for s in scales):
+        return None
+    return f"the scales are {', '.join(f'{scale:g}' for scale in scales)}"
+
+
+def resize_mode(node: Node) -> str | None:
+    mode = node.attribute("mode", "nearest")
+    modern = node.op == "Resize" and node.graph.opset >= 11
+    coordinates = node.attribute("coordinate_transformation_mode", "half_pixel" if modern else "asymmetric")
+    rounding = node.attribute("nearest_mode", "round_prefer_floor" if modern else "floor")
+    half_pixel = coordinates in ("half_pixel", "pytorch_half_pixel")
+    if mode != "nearest":
+        return None if mode == "linear" and half_pixel else f"it is {mode} with {coordinates}"
+    if (coordinates, rounding) == ("asymmetric", "floor") or (half_pixel and rounding.startswith("round")):
+        return None
+    return f"it is nearest with {coordinates} and {rounding}"
+
+
+def _softmax_axis(node: Node) -> int:
+    return limits.axis(node, -1 if node.graph.opset >= 13 else 1)
+
+
+def approximate_softmax(node: Node) -> str | None:
+    dims = node.input().dims
+    others = [size for i, size in enumerate(dims) if i != _softmax_axis(node) and i >= _batch_rank(len(dims))]
+    return f"its input is {shape_text(dims)}" if math.prod(others) > 1 else None
+
+
+def softmax(node: Node) -> str | None:
+    axis = _softmax_axis(node)
+    if axis < _batch_rank(node.input().rank):
+        return f"axis {axis} is the batch"
+    if approximate_softmax(node) and node.input().dim(axis) > _LARGEST_APPROXIMATE_SOFTMAX:
+        return f"axis {axis} of {shape_text(node.input().dims)} is over {_LARGEST_APPROXIMATE_SOFTMAX}"
+    return None
+
+
+def slicing(node: Node) -> str | None:
+    if problem := limits.constant_inputs("a parameter", 1, 2, 3, 4)(node) or four_dimensional(node):
+        return problem
+    if node.op == "Slice" and any(step != 1 for step in node.parameter("steps", 4, [])):
+        return f"the steps are {node.parameter('steps', 4)}"
+    return "it cuts the batch" if node.output.dim(0) != node.input().dim(0) else None
+
+
+def _feeds_only_dense_layers(node: Node) -> bool:
+    readers = node.after()
+    return node.output.rank == 2 and bool(readers) and all(r.op in ("Gemm", "MatMul") for r in readers)
+
+
+def shuffle(node: Node, *, supported: bool) -> str | None:
+    # TensorRT turns a dense layer into a convolution, which swallows the Flatten before it.
+    if _feeds_only_dense_layers(node):
+        return None
+    if not supported:
+        return f"{node.op} is not confirmed on this chip"
+    if problem := four_dimensional(node):
+        return problem
+    if node.output.dim(0) != node.input().dim(0) or node.attribute("perm", [0])[0] != 0:
+        return "it changes the batch"
+    neighbours = [other.op for other in (node.before(), *node.after()) if other]
+    cut = next((op for op in neighbours if op in ("Slice", "Split", "Concat")), None)
+    return f"it is next to a {cut}" if cut else None
+
+
+def input_text(node: Node) -> str:
+    tensor = node.input()
+    return tensor.name if tensor.shape is None else f"a tensor of {shape_text(tensor.shape)}"

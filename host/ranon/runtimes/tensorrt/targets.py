@@ -1,0 +1,86 @@
+"""The Jetson targets, and what their simulated boards show."""
+
+from functools import partial
+
+from ranon.graphs.rules.target import Counter, Device, SimulatedBoard, Target
+from ranon.runtimes.tensorrt.rules import jetson_table
+
+_CORES = ("15880000.nvdla0", "158c0000.nvdla1")
+_SLEEPS_AFTER_MS = 500
+
+
+def _dla(index: int, host1x: str) -> Device:
+    power = f"{host1x}/{_CORES[index]}/power"
+    return Device(
+        f"dla{index}",
+        f"DLA core {index}",
+        ("fp16", "int8"),
+        fallback="gpu",
+        counters=(
+            Counter(f"{power}/runtime_status", "awake", levels=("suspended", "active")),
+            Counter(f"{power}/runtime_active_time", "awake_time", scale=1000),
+        ),
+        sleeps_after_s=_SLEEPS_AFTER_MS / 1000,
+    )
+
+
+def _board(model: str, compatible: str, release: str, host1x: str, gpu: str) -> SimulatedBoard:
+    major, _, revision = release.partition(".")
+    files = {
+        "/proc/device-tree/model": f"{model} (simulated)\0",
+        "/proc/device-tree/compatible": "".join(f"nvidia,{name}\0" for name in compatible.split()),
+        "/etc/nv_tegra_release": f"# R{major} (release), REVISION: {revision}, BOARD: generic, EABI: aarch64\n",
+        "/sys/bus/platform/drivers/nvdla/uevent": "",
+    }
+    gpu_name = gpu.rpartition("/")[2]
+    links = {f"/sys/class/devfreq/{gpu_name}/device": gpu, f"/sys/bus/platform/devices/{gpu_name}": gpu}
+    for index, core in enumerate(_CORES):
+        files[f"/dev/nvhost-ctrl-nvdla{index}"] = ""
+        files[f"{host1x}/{core}/power/control"] = "auto\n"
+        files[f"{host1x}/{core}/power/autosuspend_delay_ms"] = f"{_SLEEPS_AFTER_MS}\n"
+        links[f"{host1x}/{core}/driver"] = "/sys/bus/platform/drivers/nvdla"
+        links[f"/sys/bus/platform/devices/{core}"] = f"{host1x}/{core}"
+    return SimulatedBoard("jetson", files, links)
+
+
+def _jetson(
+    name: str, model: str, *, compatible: str, release: str, tensorrt: str, host1x: str, gpu: str
+) -> Target:
+    load = Counter(f"{gpu}/load", "load", scale=1000)
+    return Target(
+        name,
+        model,
+        devices=(
+            _dla(0, host1x),
+            _dla(1, host1x),
+            Device("gpu", "Integrated GPU", ("fp32", "fp16", "int8"), counters=(load,)),
+        ),
+        table=partial(jetson_table, orin=name == "jetson-orin"),
+        board=_board(model, compatible, release, host1x, gpu),
+        runtime="TensorRT",
+        default_version=tensorrt,
+        options={
+            "qdq": "keep (the default) judges Q/DQ nodes as they are; cache, as turned into a calibration cache."
+        },
+        run_options={"qdq": "cache"},
+    )
+
+
+XAVIER = _jetson(
+    "jetson-xavier",
+    "NVIDIA Jetson AGX Xavier",
+    compatible="p2822-0000+p2888-0001 tegra194",
+    release="35.4.1",
+    tensorrt="8.5.2",
+    host1x="/sys/devices/platform/13e10000.host1x",
+    gpu="/sys/devices/platform/17000000.gv11b",
+)
+ORIN = _jetson(
+    "jetson-orin",
+    "NVIDIA Jetson AGX Orin",
+    compatible="p3737-0000+p3701-0005 p3701-0005 tegra234",
+    release="36.4.3",
+    tensorrt="10.3.0",
+    host1x="/sys/devices/platform/bus@0/13e00000.host1x",
+    gpu="/sys/devices/platform/bus@0/17000000.gpu",
+)
