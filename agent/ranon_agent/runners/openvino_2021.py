@@ -1,0 +1,117 @@
+"""The `inference_engine` API of OpenVINO 2021, which reports no execution devices."""
+
+import os
+from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
+from xml.etree import ElementTree
+
+from ranon_agent.home import Plain
+from ranon_agent.runners.openvino_core import Library, attempt
+
+_NOT_WORK = ("Input", "Output", "Const", "Constant", "Parameter", "Result")
+
+
+class InferenceEngine(Library):
+    def __init__(self) -> None:
+        from openvino import inference_engine
+
+        self._core = inference_engine.IECore()
+        self._reshaped: Dict[str, List[int]] = {}
+        self.version = inference_engine.get_version()
+
+    def set_up(self, settings: Plain) -> None:
+        for path in settings["plugins"]:
+            if path.endswith(".xml"):
+                self._core.register_plugins(path)
+            else:
+                self._core.add_extension(path, "CPU")
+        if settings["threads"]:
+            self._core.set_config({"CPU_THREADS_NUM": str(settings["threads"])}, "CPU")
+        if settings["precision"] == "f32":
+            attempt(self._core.set_config, {"ENFORCE_BF16": "NO"}, "CPU")
+        # Of the plugins of that time, only the GPU's has a cache.
+        if settings["cache_dir"] and "GPU" in settings["device"]:
+            os.makedirs(settings["cache_dir"], exist_ok=True)
+            attempt(self._core.set_config, {"CACHE_DIR": settings["cache_dir"]}, "GPU")
+
+    def available_devices(self) -> List[str]:
+        return list(attempt(lambda: self._core.available_devices) or [])
+
+    def plugin_error(self, device: str) -> Optional[str]:
+        try:
+            self._core.get_versions(device)
+        except RuntimeError as error:
+            return str(error)
+        return None
+
+    def _key(self, name: str, known: Any) -> str:
+        """This API knows a tensor by the layer that makes it."""
+        return name if name in known else str(self._layers.get(name, name))
+
+    def read(self, settings: Plain, samples: List[List[Plain]]) -> None:
+        if settings["affinity"]:
+            raise RuntimeError("The affinity option needs OpenVINO 2022.1 or later")
+        self._network, self._layers = self._core.read_network(settings["model"]), settings["layer_names"]
+        self._output_names = settings["outputs"]
+        self._reshaped = {one["name"]: one["shape"] for one in samples[0] if one["name"] in settings["dynamic"]}
+        if self._reshaped:
+            inputs = self._network.input_info
+            self._network.reshape({self._key(name, inputs): shape for name, shape in self._reshaped.items()})
+
+    def compile(self, device: str, settings: Plain, profiled: bool) -> None:
+        config = dict(settings["properties"], **({"PERF_COUNT": "YES"} if profiled else {}))
+        self._loaded = self._core.load_network(self._network, device, config, num_requests=1)
+        self._request = self._loaded.requests[0]
+
+    def bind(self, inputs: Dict[str, Any]) -> Callable[[], Any]:
+        blobs = self._request.input_blobs
+        for name, values in inputs.items():
+            blobs[self._key(name, blobs)].buffer[...] = values
+        infer: Callable[[], Any] = self._request.infer
+        return infer
+
+    def outputs(self) -> Iterator[Tuple[str, Any]]:
+        blobs = self._request.output_blobs
+        keys = [self._key(name, blobs) for name in self._output_names]
+        spare = [key for key in blobs if key not in keys]
+        for name, key in zip(self._output_names, keys):
+            yield name, blobs[key if key in blobs else spare.pop(0)].buffer
+
+    def _kernels(self) -> List[Plain]:
+        self._loaded.get_exec_graph_info().serialize("executed.xml")
+        kernels = []
+        for layer in ElementTree.parse("executed.xml").iter("layer"):
+            data = layer.find("data")
+            details = {} if data is None else data.attrib
+            kept = {key: details.get(key, "") for key in ("primitiveType", "runtimePrecision", "originalLayersNames")}
+            kernels.append(dict(kept, name=layer.get("name", ""), layerType=layer.get("type", "")))
+        return kernels
+
+    def _ops(self, device: str, kernels: List[Plain]) -> List[Plain]:
+        placed = attempt(self._core.query_network, self._network, device) if device.startswith("HETERO") else None
+        if placed or not kernels:
+            # The query gives no types, so inputs, outputs and weights are told by the nodes that ran.
+            ran = {name.rpartition(": ")[2]: op for name, op in self._counted_types().items()}
+            placed = placed or dict.fromkeys(ran)
+            return [{"name": n, "op": op, "device": placed[n]} for n, op in ran.items() if n in placed]
+        work = (kernel for kernel in kernels if kernel["layerType"] not in (*_NOT_WORK, "Reorder"))
+        return [{"name": kernel["name"], "op": kernel["layerType"], "device": None} for kernel in work]
+
+    def _counted_types(self) -> Dict[str, str]:
+        counts = attempt(self._request.get_perf_counts) or {}
+        return {name: one["layer_type"] for name, one in counts.items() if one["layer_type"] not in _NOT_WORK}
+
+    def describe(self, device: str) -> Plain:
+        available, kernels = self.available_devices(), attempt(self._kernels)
+        return {
+            "available": available,
+            "full_names": {name: attempt(self._core.get_metric, name, "FULL_DEVICE_NAME") for name in available},
+            "settings": {"INFERENCE_NUM_THREADS": attempt(self._loaded.get_config, "CPU_THREADS_NUM")},
+            "reshaped": self._reshaped,
+            "ops": self._ops(device, kernels or []),
+            "kernels": kernels,
+        }
+
+    def node_times(self) -> Iterator[Tuple[str, str, float]]:
+        for name, node in self._request.get_perf_counts().items():
+            if node["status"] == "EXECUTED":
+                yield name, node["layer_type"], node["real_time"]

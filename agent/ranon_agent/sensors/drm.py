@@ -1,0 +1,112 @@
+"""Seconds of work on Intel GPUs, summed over their clients from /proc/PID/fdinfo.
+
+The kernel counts per client, and the count goes when the client does. So a total is kept here, and while no
+client can be seen the reading is unknown. `path` finds the render nodes' vendor files.
+"""
+
+import contextlib
+import os
+import re
+import time
+from typing import Dict, Iterator, List, Optional, Set, Tuple
+
+from ranon_agent import system
+from ranon_agent.home import Plain
+from ranon_agent.sensors.source import KeptFile, Root, Source
+
+_INTEL = "0x8086"
+_FIELD = re.compile(r"^drm-([\w-]+):\s*(\S+)", re.MULTILINE)
+_NANOSECONDS = ("engine-render", "engine-compute")  # i915
+_CYCLES = ("cycles-rcs", "cycles-ccs")  # xe
+# Looking through every process is slow; those that ranon started are looked through each time.
+_FULL_SCAN_EVERY_S = 10.0
+
+
+def _listed(folder: str) -> List[str]:
+    try:
+        return [name for name in os.listdir(folder) if name.isdigit()]
+    except OSError:
+        return []
+
+
+def _drm_files(process: str) -> Iterator[str]:
+    for descriptor in _listed(process + "/fdinfo"):
+        target = "/dev/dri/"  # A copied tree has no links to tell by.
+        with contextlib.suppress(OSError):
+            target = os.readlink(f"{process}/fd/{descriptor}")
+        if target.startswith("/dev/dri/"):
+            yield f"{process}/fdinfo/{descriptor}"
+
+
+class _Clients:
+    def __init__(self, root: Root) -> None:
+        self._proc = root.real("/proc")
+        self._files: Set[str] = set()
+        self._scanned: Optional[float] = None
+        self._highest: Dict[Tuple[str, ...], int] = {}
+        self._clocks: Dict[Tuple[str, ...], Tuple[int, float]] = {}
+        self._busy_s = 0.0
+
+    def _scan(self) -> None:
+        now = time.monotonic()
+        if self._scanned is None or now - self._scanned > _FULL_SCAN_EVERY_S:
+            self._scanned, pids = now, _listed(self._proc)
+        else:
+            pids = [str(pid) for pid in system.best().descendants(os.getpid())]
+        self._files.update(path for pid in pids for path in _drm_files(f"{self._proc}/{pid}"))
+
+    def _current(self) -> Dict[Tuple[str, ...], Dict[str, str]]:
+        """One client shows under every descriptor that it is open on."""
+        clients: Dict[Tuple[str, ...], Dict[str, str]] = {}
+        for path in sorted(self._files):
+            fields: Dict[str, str] = {}
+            with contextlib.suppress(OSError):
+                fields = dict(_FIELD.findall(KeptFile(path).text()))
+            if fields.get("driver") in ("i915", "xe") and any(key in fields for key in _NANOSECONDS + _CYCLES):
+                clients[(fields.get("pdev", ""), fields.get("client-id", path))] = fields
+            else:
+                self._files.discard(path)
+        return clients
+
+    def _gain(self, counter: Tuple[str, ...], value: int) -> int:
+        """A counter may dip for a moment, and has gained nothing until it is past its highest."""
+        highest = self._highest.get(counter, 0)
+        self._highest[counter] = max(highest, value)
+        return max(value - highest, 0)
+
+    def _cycles_s(self, counter: Tuple[str, ...], cycles: int, elapsed_cycles: int) -> float:
+        now = time.monotonic()
+        first_cycles, first_time = self._clocks.setdefault(counter, (elapsed_cycles, now))
+        if elapsed_cycles > first_cycles:
+            return self._gain(counter, cycles) * (now - first_time) / (elapsed_cycles - first_cycles)
+        if self._gain(counter, cycles) and first_time != now:
+            raise ValueError("the GPU's clock stands still")
+        return 0.0  # It takes a second reading to learn how long a cycle is.
+
+    def read(self) -> float:
+        self._scan()
+        clients = self._current()
+        if not clients:
+            raise ValueError("no process that can be seen has counters on the GPU (they need Linux 5.19)")
+        for client, fields in clients.items():
+            for key in filter(fields.__contains__, _NANOSECONDS):
+                self._busy_s += self._gain((*client, key), int(fields[key])) / 1e9
+            for key in filter(fields.__contains__, _CYCLES):
+                elapsed = int(fields.get("total-" + key, 0))
+                self._busy_s += self._cycles_s((*client, key), int(fields[key]), elapsed)
+        return self._busy_s
+
+
+def _shared_name() -> float:
+    raise ValueError("the board also has another vendor's GPU, whose work this would miss")
+
+
+def discover(sensor: Plain, root: Root) -> Iterator[Source]:
+    vendors = set()
+    for path, _ in root.find(sensor["path"]):
+        with contextlib.suppress(OSError):
+            vendors.add(KeptFile(root.real(path)).text().strip())
+    if _INTEL in vendors:
+        alone = vendors == {_INTEL} and not os.path.exists(root.real("/dev/nvidiactl"))
+        read = _Clients(root).read if alone else _shared_name
+        yield Source(sensor["name"], sensor["device"], "/proc/*/fdinfo", read)
