@@ -27,7 +27,8 @@ def with_entry(text: str, path: Path, section: str, name: str, value: dict[str, 
         if isinstance(root, MappingNode) and root.flow_style:
             return _in_braces(text, root, section, {name: value})
         margin = root.start_mark.column if isinstance(root, MappingNode) else 0
-        return text + _block({section: {name: value}}, margin, 2)
+        end = closing.start() if (closing := re.search(r"(?m)^\.\.\.(?=\s)", text)) else len(text)
+        return text[:end] + _block({section: {name: value}}, margin, 2) + text[end:]
     heading, entries = found
     if isinstance(entries, MappingNode) and entries.value:
         if entries.flow_style:
@@ -94,4 +95,4 @@ def _scalar(value: Any) -> str:
     if isinstance(value, str) and _PLAIN.fullmatch(value) and value.lower() not in _TYPED_WORDS:
         return value
     quoted = json.dumps(value, ensure_ascii=False)
-    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in quoted)
+    return "".join(c if c.isprintable() and c != "\ufffd" else f"\\U{ord(c):08x}" for c in quoted)

@@ -93,7 +93,8 @@ def _explain(tree: Tree, model: type[BaseModel], problems: list[tuple[Place, Err
     # A misspelt key also makes a key missing, and each member of a union complains: the deepest says most.
     outer = {place[:length] for place, _ in problems for length in range(len(place))}
     place, problem = min(
-        (pair for pair in problems if pair[0] not in outer), key=lambda pair: tree.lines[pair[0]]
+        (pair for pair in problems if pair[0] not in outer),
+        key=lambda pair: (tree.lines[pair[0]], pair[1]["type"].endswith("_type")),
     )
     line, kind = tree.lines[place], problem["type"]
     if kind == "extra_forbidden":

@@ -13,6 +13,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.tokens import ScalarToken
 
 from ranon.records.errors import UsageError
 
@@ -22,7 +23,8 @@ _MOST_REPEATED_VALUES = 100_000
 _DEEPEST = 40
 _YAML_TAG = "tag:yaml.org,2002:"
 _PLAIN_TAGS = {"str", "int", "float", "bool", "null", "timestamp", "map", "seq", "merge", "value", "yaml"}
-_ODD_INDENT = re.compile("^ *[\u00a0\u2000-\u200b\u202f\u3000]", re.MULTILINE)
+_NO_BREAK_INDENT = re.compile("^[ \u00a0]+", re.MULTILINE)
+_LOOSE_SPACE = re.compile("[\t\u00a0]")
 _CURLY_QUOTED = re.compile("[\u201c\u201e\u2018].*[\u201d\u201c\u2019]")
 
 
@@ -32,16 +34,10 @@ def mistake(path: Path, line: int, message: str, fix: str | None = None) -> Usag
 
 def compose(text: str, path: Path) -> Node | None:
     """The document's nodes, or None where it holds nothing."""
-    if odd := _ODD_INDENT.search(text):
-        line = text.count("\n", 0, odd.start()) + 1
-        raise mistake(path, line, "it is indented with a special space", "Type the indent again with spaces.")
-    # A tab between a key and its value, or before a comment, is good YAML that the parser stumbles on.
-    text = re.sub(r"(?m)^([ -]*[\w.-]+:)([ \t]+)", lambda match: match[1] + " " * len(match[2]), text)
-    text = re.sub(r"(?m)(?<![ \t])[ \t]+(?=#|$)", lambda match: " " * len(match[0]), text)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # An anchor may be defined twice.
-            root: Node | None = YAML(typ="safe", pure=True).compose(text)
+            root: Node | None = YAML(typ="safe", pure=True).compose(_with_plain_spaces(text))
     except MarkedYAMLError as error:
         raise _syntax_mistake(error, text, path) from None
     except ReaderError as error:
@@ -54,14 +50,37 @@ def compose(text: str, path: Path) -> Node | None:
     return root
 
 
+def _with_plain_spaces(text: str) -> str:
+    """Outside quotes, reads a web page's no-break spaces, and tabs after the indent, as spaces.
+
+    Such tabs are good YAML, but the parser stumbles on them. Every character keeps its position.
+    """
+    if not _LOOSE_SPACE.search(text):
+        return text
+    text = _NO_BREAK_INDENT.sub(lambda indent: " " * len(indent[0]), text)
+    lines = ((line, len(line) - len(line.lstrip()) if line.strip() else 0) for line in text.split("\n"))
+    spaced = "\n".join(line[:indent] + _LOOSE_SPACE.sub(" ", line[indent:]) for line, indent in lines)
+    characters = list(spaced)
+    for token in YAML(typ="safe", pure=True).scan(spaced):
+        if isinstance(token, ScalarToken) and not token.plain:
+            start, end = token.start_mark.index, token.end_mark.index
+            if token.style in "|>":
+                start += len(text[start:end].partition("\n")[0])
+            characters[start:end] = text[start:end]
+    return "".join(characters)
+
+
 def _syntax_mistake(error: MarkedYAMLError, text: str, path: Path) -> UsageError:
     context, problem = error.context or "", error.problem or ""
     # An open quote, or a key without its colon, is noticed only on some later line.
     began_earlier = "simple key" in context or "quoted scalar" in context or "flow" in context
     mark = error.context_mark if began_earlier and error.context_mark else error.problem_mark
-    line = mark.line + 1 if mark else 1
-    if "\t" in "".join(text.split("\n")[line - 1 : line]):
-        return mistake(path, line, "YAML does not allow a tab here", "Use spaces.")
+    line = min(mark.line if mark else 0, text.rstrip().count("\n")) + 1
+    if re.match(r" *\t", text.split("\n")[line - 1]):
+        return mistake(path, line, "it is indented with a tab", "YAML needs spaces there.")
+    if fence := re.search(r"(?m)^```", text):
+        line = text.count("\n", 0, fence.start()) + 1
+        return mistake(path, line, "this is a Markdown fence", "Remove the lines that begin with ```.")
     if "single document" in context:
         return mistake(path, line, "a second document begins", "Remove this `---`.")
     if "undefined alias" in problem:
