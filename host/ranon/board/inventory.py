@@ -1,6 +1,7 @@
 """The boards that this host knows by name, and what a name or an address on the command line stands for."""
 
 import difflib
+import functools
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, ValidationError
 
 from ranon.files.home import config_folder
+from ranon.files.text import read_text
 from ranon.records.base import UserRecord, first_problem, nearest
 from ranon.records.board import BoardSpec
 from ranon.records.errors import UsageError
@@ -58,6 +60,12 @@ def _checked(spec: BoardSpec) -> BoardSpec:
     for label in spec.labels:
         if not _LABEL.fullmatch(label):
             raise UsageError(f"{label!r} cannot name a label.", "Use letters, digits and . _ / -.")
+    for sensor in spec.sensors:
+        try:
+            re.compile(sensor.pattern or "")
+            re.compile(sensor.label_pattern or "")
+        except re.error as error:
+            raise UsageError(f"The sensor {sensor.name} has a bad pattern: {error}.") from None
     return spec.model_copy(update={"address": address, "via": via})
 
 
@@ -89,9 +97,15 @@ def load_inventory() -> dict[str, BoardSpec]:
     path = inventory_path()
     if not path.exists() and not path.is_symlink():
         return {}
-    from ranon.files.yaml_file import read_yaml
+    return dict(_parsed(read_text(path), path))
 
-    return read_yaml(path, Inventory).boards
+
+# A suite looks up each of its boards, and parsing takes time in proportion to them all.
+@functools.lru_cache(maxsize=1)
+def _parsed(text: str, path: Path) -> dict[str, BoardSpec]:
+    from ranon.files.yaml_file import parse_yaml
+
+    return parse_yaml(text, path, Inventory).boards
 
 
 def make_spec(fields: Mapping[str, Any]) -> BoardSpec:

@@ -1,6 +1,7 @@
 """Adds boards to the inventory and removes them, one writer at a time."""
 
 import contextlib
+import os
 from collections.abc import Iterable, Iterator
 
 from ranon.board.inventory import Inventory, check_name, inventory_path, known_name
@@ -51,6 +52,8 @@ def _editing() -> Iterator[_Draft]:
             raise UsageError(
                 f"{draft.path} holds bytes that are not text.", "Save it as UTF-8, then try again."
             )
+        if target.exists() and not os.access(target, os.W_OK):  # Replacing it would get round that.
+            raise UsageError(f"{target} is read-only.", "Make it writable, or ask its owner for the change.")
         yield draft
         old = target.read_bytes() if target.exists() else b""
         text = draft.text.replace("\n", "\r\n") if b"\r" in old else draft.text
@@ -60,6 +63,8 @@ def _editing() -> Iterator[_Draft]:
 def add_board(name: str, spec: BoardSpec, *, replace: bool = False) -> None:
     check_name(name)
     with _editing() as draft:
+        if name not in draft.boards:
+            name = next((known for known in draft.boards if known.casefold() == name.casefold()), name)
         if name in draft.boards and not replace and draft.boards[name] != spec:
             raise UsageError(
                 f"There is already a board named {name}, at {draft.boards[name].address}.",
