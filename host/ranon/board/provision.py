@@ -74,6 +74,8 @@ def _allows(specifier: SpecifierSet, version: str) -> bool:
 
 
 def _needs(name: str, wheel: Wheel, target: WheelTarget) -> Iterator[Requirement]:
+    if name == "openvino" and wheel.version.major < 2023:
+        yield Requirement("setuptools<81")  # For pkg_resources, which it imports but does not declare.
     for requirement in wheel.requires:
         needed = canonicalize_name(requirement.name)
         if needed in _NEVER_SENT or needed not in _IMPORTS_ONLY.get(name, {needed}):

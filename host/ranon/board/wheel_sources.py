@@ -36,7 +36,9 @@ _NOT_FOR_BOARDS = {
     "PIP_PRE": "0",
     "PIP_QUIET": "0",
 }
-_UNREACHABLE = re.compile(r"connection broken by|Could not fetch URL|Connection ?Error|Max retries|timed out")
+_FETCH_FAULT = re.compile(r"Could not fetch URL \S+ (?!404 )(.*) - skipping")
+_HTTP_STATUS = re.compile(r"(?:^|too many )([45]\d\d) ")
+_PYTHON_FRAMING = re.compile(r"^.*Caused by |\w+Connection\(.*?\): |<[^>]* at 0x\w+>[:,]? ?")
 
 
 class NoWheelError(LabError):
@@ -134,6 +136,7 @@ def _remembered(choice: Path) -> Wheel | None:
 
 def _download(requirement: Requirement, target: WheelTarget, scratch: Path) -> Path:
     quietly = ["--no-deps", "--no-input", "--disable-pip-version-check", "--no-color", "--progress-bar=off"]
+    log = scratch / "pip.log"
     pip = subprocess.run(
         # -P: a pip.py in the user's current folder is not pip.
         [
@@ -144,6 +147,7 @@ def _download(requirement: Requirement, target: WheelTarget, scratch: Path) -> P
             *download_arguments(target),
             *quietly,
             f"--dest={scratch}",
+            f"--log={log}",
             str(requirement),
         ],
         stdin=subprocess.DEVNULL,
@@ -154,10 +158,19 @@ def _download(requirement: Requirement, target: WheelTarget, scratch: Path) -> P
     )
     if pip.returncode == 0 and (wheels := list(scratch.glob("*.whl"))):
         return wheels[0]
-    lines = [line.strip() for line in (pip.stdout + pip.stderr).splitlines() if line.strip()] or ["no reason"]
-    if unreachable := [line for line in lines if _UNREACHABLE.search(line)]:
-        cause = re.sub(r"^.*connection broken by |<[^>]* at 0x\w+>[:,]? ?", "", unreachable[-1])[:240]
-        raise NoWheelError(f"The board lacks {requirement.name}, and pip cannot reach its index: {cause}.")
-    if "No matching distribution" in pip.stderr:
-        raise NoWheelError(f"pip's index offers no wheel of {requirement} for the board ({target}).")
-    raise NoWheelError(f"pip could not fetch {requirement}: {lines[-1].removeprefix('ERROR: ')[:240]}")
+    raise NoWheelError(
+        _cause(requirement, target, pip.stderr, log.read_text(errors="replace") if log.exists() else "")
+    )
+
+
+def _cause(requirement: Requirement, target: WheelTarget, stderr: str, log: str) -> str:
+    # Only pip's log tells an index that is down or refuses from one that lacks the wheel.
+    if fault := _FETCH_FAULT.search(log):
+        if status := _HTTP_STATUS.search(fault[1]):
+            return f"The board lacks {requirement.name}, and pip's index answered {status[1]}."
+        detail = _PYTHON_FRAMING.sub("", fault[1]).removesuffix(")")[:200]
+        return f"The board lacks {requirement.name}, and pip cannot reach its index: {detail}."
+    if "No matching distribution" in stderr:
+        return f"pip's index offers no wheel of {requirement} for the board ({target})."
+    lines = stderr.strip().splitlines() or ["it gave no reason"]
+    return f"pip could not fetch {requirement}: {lines[-1].removeprefix('ERROR: ')[:240]}"
