@@ -49,8 +49,15 @@ def t_975(freedom: float) -> float:
     return float(sum(term / freedom**power for power, term in enumerate(terms)))
 
 
-def batch_medians(samples: Floats, batches: int = _BATCHES) -> Floats:
-    return np.array([np.median(batch) for batch in np.array_split(samples, batches)])
+def batch_medians(samples: Floats) -> Floats:
+    return np.array([np.median(batch) for batch in np.array_split(samples, _BATCHES)])
+
+
+def independent_interval(samples: Floats) -> tuple[float, float]:
+    """The median's 95% interval by ranks, which would hold if the samples were independent."""
+    share = 1.96 * 0.5 / math.sqrt(len(samples))
+    low, high = np.quantile(samples, [0.5 - share, 0.5 + share])
+    return float(low), float(high)
 
 
 def median_interval(samples: Floats) -> tuple[float, float] | None:
@@ -63,8 +70,7 @@ def median_interval(samples: Floats) -> tuple[float, float] | None:
         np.sum((medians - median) ** 2) / (len(medians) - 1) / len(medians)
     )
     # Batches can agree by luck: never claim more than independent samples would allow.
-    share = 0.98 / math.sqrt(len(samples))
-    low, high = np.quantile(samples, [0.5 - share, 0.5 + share])
+    low, high = independent_interval(samples)
     return (
         float(max(min(low, median - reach), samples.min())),
         float(min(max(high, median + reach), samples.max())),
