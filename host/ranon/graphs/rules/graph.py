@@ -6,24 +6,24 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from ranon.graphs.shapes import spell as shape_text
+
 if TYPE_CHECKING:
     import onnx
     from numpy.typing import NDArray
 
     from ranon.graphs.rules.folding import Constants
 
+__all__ = ["PASS_THROUGH_OPS", "QDQ_OPS", "Graph", "Node", "NotKnownError", "Shape", "Tensor", "shape_text"]
+
 # A free dimension is its name, or "?".
 Shape: TypeAlias = tuple[int | str, ...]
+PASS_THROUGH_OPS = frozenset({"Identity", "Dropout"})
 QDQ_OPS = frozenset({"QuantizeLinear", "DequantizeLinear"})
 
 
 class NotKnownError(Exception):
     """A rule needs something that the file does not tell. The layer is then reported as not known."""
-
-
-def shape_text(shape: Shape) -> str:
-    named = any(isinstance(size, str) and size != "?" for size in shape)
-    return (" x " if named else "x").join(map(str, shape)) or "a scalar"
 
 
 @dataclass(eq=False)
@@ -32,6 +32,7 @@ class Tensor:
     dtype: str | None = None  # As numpy names it.
     shape: Shape | None = None  # None where even the rank is unknown.
     constant: bool = False
+    kind: "onnx.TypeProto | None" = field(default=None, repr=False)  # Also set for a sequence or a map.
     producer: "Node | None" = field(default=None, repr=False)
     consumers: "list[Node]" = field(default_factory=list, repr=False)
 
@@ -131,9 +132,6 @@ class Node:
                 elif node.op in PASS_THROUGH_OPS:
                     pending.append(node.output)
         return list(found)
-
-
-PASS_THROUGH_OPS = frozenset({"Identity", "Dropout"})
 
 
 @dataclass(eq=False)

@@ -11,9 +11,10 @@ from pathlib import Path
 import onnx
 from onnx import helper, numpy_helper
 
+from ranon.graphs.onnx_summary import input_specs
 from ranon.graphs.rules.folding import Constants
-from ranon.graphs.rules.graph import PASS_THROUGH_OPS, Graph, Node, Shape, Tensor, shape_text
-from ranon.records.base import nearest
+from ranon.graphs.rules.graph import PASS_THROUGH_OPS, Graph, Node, Shape, Tensor
+from ranon.graphs.shapes import apply_shape_flags
 from ranon.records.errors import UsageError
 
 _LARGEST_PARAMETER = 128  # Shapes, axes, pads and scales have at most this many elements.
@@ -90,33 +91,20 @@ def _shape(kind: onnx.TypeProto) -> Shape | None:
     )
 
 
-def _check_shape(tensor: Tensor, shape: Sequence[int]) -> None:
-    declared = tensor.shape if tensor.shape is not None else ("?",) * len(shape)
-    if len(declared) != len(shape) or any(
-        isinstance(old, int) and old != new for old, new in zip(declared, shape, strict=True)
-    ):
-        raise UsageError(
-            f"The input {tensor.name} is {shape_text(declared)}, which {shape_text(tuple(shape))} does not fit.",
-            "--shape sets only the free dimensions. To change the others, export the model again.",
-        )
-
-
 class _Builder:
     def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
         self.opsets = {("" if o.domain == "ai.onnx" else o.domain): o.version for o in model.opset_import}
         self.graph = Graph(model, self.opsets.get("", 1), Constants(self.opsets, folder))
         self.declared = {value.name: value.type for value in (*model.graph.value_info, *model.graph.output)}
-        self.types: dict[str, onnx.TypeProto] = {}
-        self.sizes: dict[str, int] = {}  # Of the named dimensions that the user fixed.
         self.shape_only: set[Tensor] = set()
         self.name_counts = Counter(node.name for node in model.graph.node)
 
     def describe(self, tensor: Tensor, code: int, shape: Shape | None) -> None:
         tensor.dtype = _dtype(code)
-        tensor.shape = shape and tuple(self.sizes.get(s, s) if isinstance(s, str) else s for s in shape)
+        tensor.shape = shape
         if tensor.dtype:
             dims = None if tensor.shape is None else [None if s == "?" else s for s in tensor.shape]
-            self.types[tensor.name] = helper.make_tensor_type_proto(code, dims)
+            tensor.kind = helper.make_tensor_type_proto(code, dims)
 
     def add_tensor(self, name: str) -> Tensor:
         tensor = self.graph.tensors[name] = Tensor(name)
@@ -136,20 +124,14 @@ class _Builder:
             tensor.constant = True
             self.describe(tensor, sparse.values.data_type, tuple(sparse.dims))
         fed = {value.name: value.type for value in source.input if value.name not in self.graph.tensors}
-        for name, shape in shapes.items():
-            if name not in fed:
-                raise UsageError(f"The model has no input {name}.", nearest(name, list(fed)))
-            declared = _shape(fed[name])
-            _check_shape(Tensor(name, shape=declared), shape)
-            self.sizes |= {
-                old: new
-                for old, new in zip(declared or (), shape, strict=False)
-                if isinstance(old, str) and old != "?"
-            }
+        specs = apply_shape_flags(input_specs(source), {name: tuple(dims) for name, dims in shapes.items()})
+        settled = {spec.name: spec.shape for spec in specs}
         for name, kind in fed.items():
             self.graph.inputs.append(tensor := self.add_tensor(name))
-            given = tuple(shapes[name]) if name in shapes else _shape(kind)
-            self.describe(tensor, kind.tensor_type.elem_type, given)
+            dims = settled.get(name)
+            shape = None if dims is None else tuple("?" if size is None else size for size in dims)
+            self.describe(tensor, kind.tensor_type.elem_type, shape)
+            tensor.kind = tensor.kind or kind
 
     def add_node(self, proto: onnx.NodeProto) -> None:
         tensors = self.graph.tensors
@@ -173,7 +155,8 @@ class _Builder:
         self.fold(node)
 
     def inferred_types(self, node: Node) -> dict[str, onnx.TypeProto]:
-        if any(tensor.name not in self.types for tensor in node.reads):
+        kinds = {tensor.name: tensor.kind for tensor in node.reads if tensor.kind}
+        if any(tensor.name not in kinds for tensor in node.reads):
             return {}
         domain = "" if node.op == node.proto.op_type else node.proto.domain
         parameters = {
@@ -186,7 +169,7 @@ class _Builder:
             return onnx.shape_inference.infer_node_outputs(
                 onnx.defs.get_schema(node.proto.op_type, self.opsets.get(domain, 1), domain),
                 node.proto,
-                {tensor.name: self.types[tensor.name] for tensor in node.reads},
+                kinds,
                 parameters,
                 opset_imports=list(self.graph.model.opset_import),
                 ir_version=self.graph.model.ir_version,
@@ -203,6 +186,7 @@ class _Builder:
             if shape is None and node.op == "Reshape" and node.has_input(1) and node.input(1).static:
                 shape = ("?",) * min(node.input(1).size, _LARGEST_PARAMETER)
             self.describe(tensor, code, shape)
+            tensor.kind = tensor.kind or next((k for k in kinds if k.HasField("sequence_type")), None)
 
     def fold(self, node: Node) -> None:
         measures = node.op in ("Shape", "Size") and node.has_input(0)
