@@ -1,0 +1,185 @@
+"""What TensorRT's builder says of where layers go. Of several builds in one log, the last."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ranon.runtimes.tensorrt.layers import EngineLayer, named_layer, typed_layer
+from ranon.runtimes.tensorrt.messages import Message
+
+_HEADING = re.compile(r"-{5,} Layers ([Rr])unning on (DLA|GPU)")
+_LISTED = re.compile(r"\[(Dla|Gpu)Layer\] (?:([A-Z][A-Z0-9_]+): )?(.+)")
+_ENGINE_LAYER = re.compile(r"Layer\((\w+)\): (.+?)(?:, (?:Tactic|TacticName|Precision): .*)?$")
+_MEMBER_PRECISION = re.compile(r", Precision: (\w+)")
+_MEMBERS_HEADING = re.compile(r"(\{.*\}): DLA Network Layer Information:")
+_OFFLOADED = re.compile(r"(\{.*\}) successfully offloaded to DLA")
+_CANDIDATES = re.compile(r"Number of DLA node candidates offloaded ?: (\d+) out of (\d+)")
+_OVER_LIMIT = re.compile(r"DLA supports only (\d+) subgraphs per DLA core\. Switching to GPU for layer (.+)")
+_NOT_COMPILED = re.compile(r"(\{.*\}) cannot be compiled by DLA, falling back to GPU")
+_OLD_SUBGRAPH = re.compile(r"\{.*?\}(?=,(?: |$))")
+_FALLBACKS = [
+    re.compile(pattern)
+    for pattern in (
+        r"Layer '(?P<name>.+)' \((?P<type>\w+)\): Unsupported on DLA\. Switching",
+        r"Default DLA is enabled but layer (?P<name>.+) is not (?:supported|running) on DLA, falling back",
+        r"Validation failed for DLA layer: (?P<name>.+)\. Switching to GPU fallback",
+        r"(?P<why>DLA only supports FP16 and Int8 precision type)\. Switching (?P<name>.+) device type to GPU",
+        r"DLA Layer (?P<name>.+) (?P<why>does not support dynamic shapes in any dimension)",
+    )
+]
+_ENGINE_MADE = ("Engine generation completed", "Engine built in", "Total Host Persistent Memory")
+
+
+@dataclass
+class Refusal:
+    """A warning that a layer goes to the GPU. The layer may still be folded away."""
+
+    type: str | None
+    reason: str | None
+
+
+@dataclass
+class BuildLog:
+    refused: dict[str, Refusal] = field(default_factory=dict)
+    nothing_fits: bool = False  # TensorRT says that no layer can run on the DLA.
+    dla_list: list[str] | None = None  # Subgraphs up to 8.5; later, layers that are only proposed.
+    gpu_list: list[EngineLayer] | None = None
+    gpu_list_ended: bool = False
+    moved: dict[str, str] = field(default_factory=dict)  # Sent to the GPU after being accepted, and why.
+    subgraph_limit: int | None = None
+    offloaded: list[str] = field(default_factory=list)
+    candidates: tuple[int, int] | None = None  # Subgraphs offloaded, and those that could have been.
+    members: dict[str, list[str]] = field(default_factory=dict)
+    member_precisions: set[str] = field(default_factory=set)
+    engine: list[EngineLayer] | None = None
+    engine_ended: bool = False
+
+
+class _Parser:
+    def __init__(self, ops: dict[str, str] | None) -> None:
+        self.ops = ops
+        self.log = BuildLog()
+        self.section = ""  # The heading that the next lines come under.
+        self.last_warning = ""
+        self.engine_made = False
+
+    def feed(self, message: Message) -> None:
+        text = message.text
+        if self._heading(text) or self._entry(message) or self._warning(text):
+            self.last_warning = ""
+            return
+        self.last_warning = text if message.level in ("W", "E") else ""
+        self.engine_made |= text.startswith(_ENGINE_MADE)
+        if offloaded := _OFFLOADED.match(text):
+            self.log.offloaded.append(offloaded[1])
+        elif candidates := _CANDIDATES.match(text):
+            self.log.candidates = (int(candidates[1]), int(candidates[2]))
+        # Warnings come on another stream, and may land in the middle of a list.
+        if (text and message.level in ("I", "V")) or text.startswith("&&&& "):
+            self.log.gpu_list_ended |= self.section == "GPU"
+            self.log.engine_ended |= self.section == "engine"
+
+    def _begin_build(self, *, even_unfinished: bool = False) -> None:
+        if self.engine_made or self.log.engine is not None or even_unfinished:
+            self.log, self.section, self.engine_made = BuildLog(), "", False
+
+    def _heading(self, text: str) -> bool:
+        if heading := _HEADING.match(text):
+            if heading[2] == "DLA":
+                self._begin_lists()
+            else:
+                self.log.gpu_list = []
+            self.section = heading[2] if heading[1] == "R" else f"old {heading[2]}"
+        elif text.startswith("Engine Layer Information:"):
+            self.log.gpu_list_ended |= self.section == "GPU"
+            self.section, self.log.engine, self.log.engine_ended = "engine", [], False
+        elif members := _MEMBERS_HEADING.match(text):
+            self.section = members[1]
+            self.log.members[members[1]] = []
+        else:
+            return False
+        return True
+
+    def _begin_lists(self) -> None:
+        # INT8 calibration builds a GPU engine first, between the real build's warnings and its lists.
+        refused = self.log.refused if self.log.dla_list is None else {}
+        self._begin_build(even_unfinished=self.log.dla_list is not None)
+        self.log.refused, self.log.dla_list = refused, []
+
+    def _entry(self, message: Message) -> bool:
+        text = message.text
+        if listed := _LISTED.match(text):
+            self._listed(listed[1], listed[2], listed[3])
+        elif layer := _ENGINE_LAYER.match(text):
+            if self.section == "engine" and self.log.engine is not None:
+                self.log.engine.append(typed_layer(layer[2], layer[1]))
+                self.log.engine_ended = False
+            elif self.section in self.log.members:
+                self.log.members[self.section].append(layer[2])
+                self.log.member_precisions.update(_MEMBER_PRECISION.findall(text))
+        elif self.section.startswith("old") and message.level not in ("W", "E"):
+            self._old_list(text)
+        else:
+            return text.startswith("No layer is running on")
+        return True
+
+    def _listed(self, device: str, layer_type: str | None, name: str) -> None:
+        if device == "Dla" and self.log.dla_list is not None:
+            self.log.dla_list.append(name)
+        elif device == "Gpu":
+            self.log.gpu_list = self.log.gpu_list or []
+            self.log.gpu_list.append(typed_layer(name, layer_type) if layer_type else self._on_gpu(name))
+            self.log.gpu_list_ended = False
+
+    def _on_gpu(self, name: str) -> EngineLayer:
+        layer = named_layer(name, self.ops)
+        return EngineLayer(name, "gpu") if layer.kind == "subgraph" else layer
+
+    def _old_list(self, text: str) -> None:
+        """TensorRT 7 prints each list on one line, with a comma after every entry."""
+        if self.section == "old DLA":
+            self.log.dla_list = _OLD_SUBGRAPH.findall(text)
+            self.section = ""
+            return
+        whole = text.endswith(",") or not text
+        names = re.findall(r"(\{.*?\}|.+?),(?: |$)", text)
+        self.log.gpu_list = [self._on_gpu(name) for name in names]
+        self.section = "GPU" if whole else ""
+
+    def _warning(self, text: str) -> bool:
+        if "DLA" not in text:
+            return False
+        if limit := _OVER_LIMIT.match(text):
+            self.log.subgraph_limit = int(limit[1])
+            self.log.moved[limit[2]] = f"A DLA core takes only {limit[1]} subgraphs."
+        elif failed := _NOT_COMPILED.match(text):
+            self.log.moved[failed[1]] = "The DLA's compiler refused the subgraph."
+        elif "no layer in the network can run on DLA" in text:
+            self.log.nothing_fits = True
+        elif found := next(filter(None, (pattern.match(text) for pattern in _FALLBACKS)), None):
+            self._refused(found.groupdict(), text)
+        else:
+            return False
+        return True
+
+    def _refused(self, found: dict[str, str], text: str) -> None:
+        self._begin_build()
+        name, before = found["name"], self.last_warning
+        named = re.search(rf"(?:^|\s){re.escape(name)}(?:[:.,]?\s|\.?$)", before) if name in before else None
+        reason = found.get("why")
+        if reason is None and before and (named or text.startswith("Validation failed")):
+            reason = before.removeprefix(f"{name}: ").removeprefix("DLA LAYER: ")
+        elif reason and reason[0].islower():
+            reason = f"The DLA {reason}"
+        earlier = self.log.refused.get(name, Refusal(None, None))
+        self.log.refused[name] = Refusal(found.get("type") or earlier.type, earlier.reason or reason)
+        # A layer that fails validation was on the DLA's list.
+        if text.startswith("Validation failed"):
+            self.log.moved[name] = reason or "It failed the DLA's validation."
+
+
+def parse_build(messages: Iterable[Message], ops: dict[str, str] | None = None) -> BuildLog:
+    parser = _Parser(ops)
+    for message in messages:
+        parser.feed(message)
+    return parser.log

@@ -1,0 +1,142 @@
+"""Findings about Jetson boards, TensorRT and the DLA."""
+
+from ranon.records.finding import FindingKind
+
+NO_DLA = FindingKind(
+    "no-dla",
+    "note",
+    "This Jetson module has no DLA.",
+    "Use --device gpu. AGX Xavier, Xavier NX, AGX Orin and Orin NX have a DLA.",
+)
+DLA_CORE_ABSENT = FindingKind(
+    "dla-core-absent",
+    "warning",
+    "The board has no DLA core of that number.",
+    "Use a core that `ranon doctor` lists. `sudo dmesg | grep -i nvdla` shows a core that is fused off.",
+)
+DLA_NODE_UNREADABLE = FindingKind(
+    "dla-node-unreadable",
+    "error",
+    "This user cannot open the DLA's device node.",
+    "Run `sudo usermod -aG video $USER` on the board and log in again, or use --sudo.",
+)
+TENSORRT_WITHOUT_DLA = FindingKind(
+    "tensorrt-without-dla",
+    "error",
+    "The board has a DLA, but its TensorRT cannot use one.",
+    "Install TensorRT 10.7 or earlier (JetPack 6 has 10.3), or use --device gpu.",
+)
+TRTEXEC_MISSING = FindingKind(
+    "trtexec-missing",
+    "error",
+    "trtexec is not on the board.",
+    "Run `sudo apt install libnvinfer-bin` on the board, or put trtexec on the PATH with --env.",
+)
+DLA_COMPILER_MISSING = FindingKind(
+    "dla-compiler-missing",
+    "error",
+    "TensorRT cannot load without libnvdla_compiler.so, even for the GPU.",
+    "Run `sudo apt install nvidia-l4t-dla-compiler` on the board.",
+)
+DLA_FORCED_AWAKE = FindingKind(
+    "dla-forced-awake",
+    "warning",
+    "Power management is off for a DLA core, so its time awake says nothing.",
+    "As root, write `auto` to the core's power/control file.",
+)
+DLA_NOT_REQUESTED = FindingKind(
+    "dla-not-requested",
+    "note",
+    "trtexec was not asked to use a DLA, so the model was built for the GPU.",
+    "For the DLA, add --useDLACore=0 --allowGPUFallback --verbose.",
+)
+GPU_ONLY_ENGINE = FindingKind(
+    "gpu-only-engine",
+    "warning",
+    "The engine holds no DLA subgraph. The choice of a core cannot move it there.",
+    "Run it with --device gpu, or give ranon the ONNX model to build for the DLA.",
+)
+DLA_REFUSED_LAYERS = FindingKind(
+    "dla-refused-layers",
+    "warning",
+    "TensorRT warned of layers that the DLA cannot run. Some may have been folded away afterwards.",
+    "A build with --verbose shows which are left on the GPU; `ranon check` names the rule each breaks.",
+)
+DLA_SUBGRAPH_LIMIT = FindingKind(
+    "dla-subgraph-limit",
+    "warning",
+    "The model breaks into more subgraphs than a DLA core takes, and the rest went to the GPU.",
+    "Replace the unsupported layers that split the model, or cut it and give the DLA its backbone.",
+)
+DLA_APPROXIMATES = FindingKind(
+    "dla-approximates",
+    "note",
+    "TensorRT warned that the DLA computes a layer approximately.",
+    "Check the outputs on real inputs, or keep that layer on the GPU.",
+)
+DLA_BUILD_FAILED = FindingKind(
+    "dla-build-failed",
+    "error",
+    "TensorRT could not build or run this model on the DLA.",
+    "`ranon check` shows the layers that the DLA refuses; `ranon bisect` finds the node at fault.",
+)
+ENGINE_UNLOADABLE = FindingKind(
+    "engine-unloadable",
+    "error",
+    "This TensorRT cannot load the engine.",
+    "An engine loads only on the TensorRT version and the chip that built it. Give ranon the ONNX model.",
+)
+BUILD_LOG_MISMATCH = FindingKind(
+    "build-log-mismatch",
+    "warning",
+    "The build log does not describe this engine, and was not used.",
+    "Give the whole --verbose log of the build that made this very file.",
+)
+INT8_UNCALIBRATED = FindingKind(
+    "int8-uncalibrated",
+    "warning",
+    "INT8 was built with invented ranges: only its timing means anything.",
+    "Give real inputs or a cache with --calibration (trtexec: --calib), or use a model with Q/DQ nodes.",
+)
+INT8_RANGES_MISSING = FindingKind(
+    "int8-ranges-missing",
+    "warning",
+    "Some tensors have no INT8 range, so their layers ran in FP16 or on the GPU.",
+    "Use --calibration inputs, which give every tensor a range.",
+)
+TIMED_WITH_PROFILER = FindingKind(
+    "timed-with-profiler",
+    "note",
+    "trtexec's per-layer profiler was on while it timed the model, which adds to the latency.",
+    "TensorRT 7 turns it on whenever it exports samples. From 8.0, use --separateProfileRun.",
+)
+BOARD_NOT_RESTORED = FindingKind(
+    "board-not-restored",
+    "warning",
+    "The clocks or the power mode could not be put back after the run.",
+    "Set the mode with `sudo nvpmodel -m N`; a reboot unpins the clocks.",
+)
+SETTING_REFUSED = FindingKind(
+    "setting-refused",
+    "error",
+    "The board did not take the power mode or the clocks that were asked for.",
+    "Both need --sudo. Set a mode that needs a reboot by hand, with `sudo nvpmodel -m N`.",
+)
+CLOCKS_NOT_PINNED = FindingKind(
+    "clocks-not-pinned",
+    "note",
+    "The clocks follow the load, so latency varies from run to run.",
+    "Use --clocks max with --sudo, or run `sudo jetson_clocks`.",
+)
+DLA_STATE_UNKNOWN = FindingKind(
+    "dla-state-unknown",
+    "note",
+    "This output does not show whether a DLA was working. That is not the same as idle.",
+    "Run tegrastats as root, or use `ranon watch`, which reads the cores' own counters.",
+)
+EXPORTED_OUTPUT_DEGENERATE = FindingKind(
+    "exported-output-degenerate",
+    "warning",
+    "An output that trtexec exported is all zeros, or holds NaN or infinity.",
+    "Check the INT8 calibration and FP16 overflow; `ranon bisect` on the ONNX model finds the node.",
+)

@@ -1,0 +1,225 @@
+"""Reads a whole log of trtexec, of TensorRT's Python API or of DeepStream."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from ranon.judge.findings import NOISY_TIMING
+from ranon.records.finding import Finding
+from ranon.records.placement import PlacementClaim
+from ranon.records.reading import Reading
+from ranon.records.units import counted
+from ranon.runtimes.tensorrt import findings
+from ranon.runtimes.tensorrt.buildlog import BuildLog, parse_build
+from ranon.runtimes.tensorrt.failures import Failure, find_failure
+from ranon.runtimes.tensorrt.layers import members_in_name
+from ranon.runtimes.tensorrt.messages import Message, messages
+from ranon.runtimes.tensorrt.placement import claim_from_log, engine_in_log
+from ranon.runtimes.tensorrt.report import Report, parse_report
+from ranon.runtimes.tensorrt.versions import Version, spelt, version_in
+
+_NAMES_SHOWN = 5
+_NO_RANGE = re.compile(r"Missing (?:scale and zero-point|dynamic range) for tensor (.+?), expect fall back")
+# DeepStream names the engine that it builds after the device: model_b1_dla0_fp16.engine.
+_DEEPSTREAM_ENGINE = re.compile(
+    r"serialize(d trt| cuda) engine (?:from :|to file: )(\S*_b\d+_(gpu|dla)(\d)_(\w+)\.engine)"
+)
+_DEEPSTREAM_RATE = re.compile(r"\*\*PERF: +\d+\.\d+ \((\d+\.\d+)\)")
+_REBUILDING = "Trying to create engine from model files"
+
+
+@dataclass
+class Log:
+    messages: list[Message]
+    version: Version | None
+    report: Report
+    build: BuildLog
+
+    @property
+    def passed(self) -> bool:
+        return self.report.status == "PASSED"
+
+    def says(self, words: str) -> bool:
+        return any(words in text for level, text in self.messages if level != "V")
+
+    def last(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        return next(
+            filter(None, (pattern.search(x.text) for x in reversed(self.messages) if x.level != "V")), None
+        )
+
+    def failure(self, *, failed: bool = False) -> Failure | None:
+        if self.passed and not failed:
+            return None
+        # DeepStream builds a new engine when it cannot load the old one.
+        again = max(
+            (at for at, message in enumerate(self.messages) if _REBUILDING in message.text), default=0
+        )
+        return find_failure(self.messages[again:], failed=failed or self.report.status == "FAILED")
+
+
+def parse_log(text: str, ops: dict[str, str] | None = None) -> Log:
+    lines = list(messages(text))
+    return Log(lines, version_in(text), parse_report(lines), parse_build(lines, ops))
+
+
+def built_precision(log: Log) -> str | None:
+    """The lowest precision that the builder was allowed, or what the DLA's subgraphs show."""
+    if shown := log.build.member_precisions:
+        return "int8" if "Int8" in shown else "fp16"
+    report = log.report
+    if report.settings.get("Load engine") or report.flag("loadEngine"):
+        return None
+    allowed = report.settings.get("Precision", "")
+    if "INT8" in allowed or report.flag("int8") is not None or report.flag("best") is not None:
+        return "int8"
+    if not allowed and report.command is None:
+        return None
+    return (
+        "fp16"
+        if "FP16" in allowed or report.flag("fp16") is not None or report.dla_core is not None
+        else "fp32"
+    )
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more
+
+
+def build_findings(log: Log) -> list[Finding]:
+    build, found = log.build, []
+    if build.subgraph_limit:
+        of = f" of {build.candidates[1]}" if build.candidates else ""
+        moved = counted(sum("subgraphs" in why for why in build.moved.values()), "layer")
+        found.append(
+            findings.DLA_SUBGRAPH_LIMIT(
+                f"The DLA took {build.subgraph_limit}{of} subgraphs, its limit; the log moves {moved} to the GPU."
+            )
+        )
+    if log.says("DLA Softmax optimization is enabled"):
+        found.append(
+            findings.DLA_APPROXIMATES("The DLA's Softmax is approximate here, and may cause a small error.")
+        )
+    missing = (_NO_RANGE.match(text) for level, text in log.messages if level == "W")
+    # TensorRT also warns of the outputs of constants, which need no range.
+    if names := [match[1] for match in missing if match and not match[1].startswith("(Unnamed Layer*")]:
+        found.append(findings.INT8_RANGES_MISSING(f"No INT8 range for {_some(names)}."))
+    return found
+
+
+def _run_findings(log: Log, claim: PlacementClaim) -> list[Finding]:
+    report, found = log.report, []
+    if log.build.refused and not claim.layers:
+        described = [
+            f"{name} ({x.reason.rstrip('.') if x.reason else x.type or 'no reason given'})"
+            for name, x in log.build.refused.items()
+        ]
+        count = counted(len(described), "layer")
+        found.append(
+            findings.DLA_REFUSED_LAYERS(f"TensorRT refused {count} for the DLA: {_some(described)}.")
+        )
+    # A program other than trtexec may have set real ranges itself.
+    invented = (
+        bool(report.command or report.settings) and report.settings.get("Calibration", "Dynamic") == "Dynamic"
+    )
+    if invented and log.says("Calibrator is not being used"):
+        found.append(
+            findings.INT8_UNCALIBRATED("INT8 was built with no calibration: only its timing means anything.")
+        )
+    if percent := report.numbers.get("instability_percent"):
+        found.append(NOISY_TIMING(f"trtexec calls the compute time unstable: it varies by {percent:g}%."))
+    if report.profile and report.latency and report.command and report.flag("separateProfileRun") is None:
+        found.append(findings.TIMED_WITH_PROFILER("The layers were profiled in the run that was timed."))
+    return found
+
+
+def build_facts(build: BuildLog) -> dict[str, Any]:
+    layers, _ = engine_in_log(build)
+    stated = build.dla_list is not None or build.engine is not None or bool(build.offloaded)
+    listed = build.dla_list and [part for name in build.dla_list for part in members_in_name(name) or [name]]
+    return {
+        "dla_subgraphs": sum(layer.kind == "dla" for layer in layers) if stated else None,
+        "dla_subgraph_candidates": build.candidates[1] if build.candidates else None,
+        "dla_subgraph_limit": build.subgraph_limit,
+        "listed_on_dla": None if listed is None else len(listed),
+        "listed_on_gpu": None if build.gpu_list is None else len(build.gpu_list),
+        "moved_to_gpu": list(build.moved),
+        "engine_layers": build.engine and [{"name": x.name, "type": x.type} for x in build.engine],
+        "refused_by_dla": [
+            {"name": name, "type": x.type, "reason": x.reason} for name, x in build.refused.items()
+        ],
+    }
+
+
+def _facts(log: Log) -> dict[str, Any]:
+    report = log.report
+    fallback = report.flag("allowGPUFallback") is not None if report.command else None
+    rate, engine = log.last(_DEEPSTREAM_RATE), log.last(_DEEPSTREAM_ENGINE)
+    return {
+        "trtexec_status": report.status,
+        "command": report.command,
+        "gpu": report.settings.get("Selected Device"),
+        "dla_core": report.dla_core,
+        "gpu_fallback_allowed": fallback,
+        **report.numbers,
+        "metrics_ms": report.metrics_ms,
+        "inputs": report.inputs,
+        "outputs": report.outputs,
+        "random_inputs": report.random_inputs,
+        "profile": report.profile,
+        **({"frames_per_s": float(rate[1])} if rate else {}),
+        **({"engine_file": engine[2]} if engine else {}),
+        **build_facts(log.build),
+    }
+
+
+def device_of(log: Log) -> str:
+    """A log is judged against the DLA, whose core it may not name."""
+    engine = log.last(_DEEPSTREAM_ENGINE)
+    core = int(engine[4]) if engine and engine[3] == "dla" else log.report.dla_core
+    return "dla" if core is None else f"dla{core}"
+
+
+def _built_for_gpu(log: Log) -> bool:
+    report = log.report
+    if (
+        report.dla_core is not None
+        or report.flag("layerDeviceTypes")
+        or log.build.dla_list
+        or log.build.refused
+    ):
+        return False
+    builds = any(report.flag(flag) for flag in ("onnx", "deploy", "uff")) and not report.flag("loadEngine")
+    # A command line that was cut may have lost the flag, but the list of settings cannot mislead.
+    return builds and (report.settings.get("DLACore") == "" or log.passed)
+
+
+def is_finished(log: Log) -> bool:
+    """The log shows that the build, or the run, came to a good end."""
+    if log.report.command or log.report.status:
+        return log.passed
+    return log.says("serialize cuda engine to file") or log.says("Load new model")
+
+
+def read_log(log: Log) -> Reading:
+    claim = claim_from_log(log.build, device_of(log), finished=is_finished(log))
+    found = [*build_findings(log), *_run_findings(log, claim)]
+    if _built_for_gpu(log) and not any(layer.role == "on_device" for layer in claim.layers):
+        claim.nothing_on_device = log.passed or claim.nothing_on_device
+        found.insert(
+            0, findings.DLA_NOT_REQUESTED("The command has no --useDLACore, so it built for the GPU.")
+        )
+    failure, numbers = log.failure(), log.report.numbers
+    load_s = [numbers[name] for name in ("load_s", "deserialize_s") if name in numbers]
+    return Reading(
+        failure=failure.finding if failure else None,
+        blame=failure.blame if failure else "model",
+        version=spelt(log.version) if log.version else None,
+        precision=built_precision(log),
+        placement=claim,
+        tool_latency=log.report.latency,
+        timed_s=numbers.get("timed_s"),
+        load_ms=sum(load_s) * 1000 if load_s else None,
+        facts=_facts(log),
+        findings=found,
+    )

@@ -1,0 +1,148 @@
+"""What trtexec prints of its options, its bindings and its timing."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ranon.records.result import Latency
+from ranon.runtimes.tensorrt.messages import Message
+
+COMPUTE_SCOPE = "trtexec's GPU Compute Time: the DLA's time included, copies of inputs and outputs not"
+
+_N = r"(\d+(?:\.\d*)?(?:e[-+]?\d+)?)"
+_STATUS = re.compile(r"&&&& (RUNNING|PASSED|FAILED) \S+(?: \[[^#]*\])? ?(?:# ?(.*))?")
+_SETTING = re.compile(
+    r"(Precision|Calibration|DLACore|Allow GPU fallback for DLA|Selected Device|Load engine): ?(.*)"
+)
+_NUMBERS: dict[re.Pattern[str], tuple[str, ...]] = {
+    re.compile(rf"Engine built in {_N} sec"): ("build_s",),
+    re.compile(rf"Engine loaded in {_N} sec"): ("load_s",),
+    re.compile(rf"Engine deserialized in {_N} sec"): ("deserialize_s",),
+    re.compile(rf"Warmup completed {_N} queries over {_N} ms"): ("warmup_queries", "warmup_ms"),
+    re.compile(rf"Timing trace has {_N} queries over {_N} s"): ("timed_queries", "timed_s"),
+    re.compile(rf"[Tt]hroughput: {_N} qps"): ("throughput_per_s",),
+    re.compile(rf"\* GPU compute time is unstable, with coefficient of variance = {_N}%"): (
+        "instability_percent",
+    ),
+    re.compile(rf"=== Profile \({_N} iterations"): ("profile_iterations",),
+}
+_METRICS = {
+    "Latency": "latency",
+    "Host Latency": "latency",
+    "End-to-End Host Latency": "end_to_end",
+    "Enqueue Time": "enqueue",
+    "H2D Latency": "copy_in",
+    "GPU Compute Time": "compute",
+    "GPU Compute": "compute",
+    "D2H Latency": "copy_out",
+}
+_STATISTIC = re.compile(rf"(min|max|mean|median|percentile\(([\d.]+)%\)) = {_N} ms")
+_OLD_STATISTIC = re.compile(rf"(min|max|mean|median|percentile): {_N} ms(?: at ([\d.]+)%)?")
+_BINDINGS = (
+    re.compile(r"Created (?P<way>in|out)put binding for (?P<name>.+) with dimensions ?(?P<dims>\S*)$"),
+    re.compile(
+        r"(?P<way>In|Out)put binding for (?P<name>.+) with dimensions (?P<dims>\S*) (?:and .+ )?is created"
+    ),
+    re.compile(r"\d+ +(?P<way>IN|OUT)PUT +k\w+ +(?P<name>\S+) +(?P<dims>[\dx]+)"),  # DeepStream
+)
+_RANDOM_INPUT = re.compile(r"Using random values for input (.+)")
+_FIGURES = r"\d+\.\d+(?: +\d+\.\d+){2,3}"
+_PROFILE_ROWS = (
+    re.compile(rf"(?P<figures>{_FIGURES})   (?P<name>.+)"),
+    re.compile(rf"(?P<name>.*?\S)(?:  +|(?<=[^\d. ]) )(?P<figures>{_FIGURES})"),
+)
+
+
+@dataclass
+class Report:
+    status: str | None = None  # PASSED or FAILED; None after a crash or a cut.
+    command: str | None = None
+    settings: dict[str, str] = field(default_factory=dict)
+    numbers: dict[str, float] = field(default_factory=dict)
+    metrics_ms: dict[str, dict[str, float]] = field(default_factory=dict)
+    inputs: dict[str, list[int]] = field(default_factory=dict)
+    outputs: dict[str, list[int]] = field(default_factory=dict)
+    random_inputs: list[str] = field(default_factory=list)
+    profile: list[dict[str, Any]] = field(default_factory=list)
+
+    def flag(self, name: str) -> str | None:
+        """A flag's value on the command line; empty for a switch."""
+        match = re.search(rf"(?:^| )--{name}(?:=(\S*))?(?: |$)", self.command or "")
+        return (match[1] or "") if match else None
+
+    @property
+    def dla_core(self) -> int | None:
+        core = re.match(r"\d+", self.flag("useDLACore") or self.settings.get("DLACore", ""))
+        return int(core[0]) if core else None
+
+    @property
+    def latency(self) -> Latency | None:
+        if not (compute := self.metrics_ms.get("compute")):
+            return None
+        count = self.numbers.get("timed_queries")
+        return Latency.model_validate(
+            {**compute, "basis": "tool_average", "scope": COMPUTE_SCOPE, "count": count}
+        )
+
+
+def parse_dimensions(text: str) -> list[int]:
+    """1x3x224x224. A scalar prints as nothing, or as the word."""
+    return [int(size) for size in re.findall(r"-?\d+", text)]
+
+
+def _read_metric(report: Report, text: str, current: str | None) -> str | None:
+    """TensorRT 7 gives a metric a heading and a line a statistic; later versions give it one line."""
+    heading, _, rest = text.partition(": ")
+    if heading in _METRICS:
+        found = {f"p{rank}" if rank else name: float(value) for name, rank, value in _STATISTIC.findall(rest)}
+        if found:
+            report.metrics_ms[_METRICS[heading]] = found
+        return None if rest else _METRICS[heading]
+    if current and (old := _OLD_STATISTIC.match(text)):
+        report.metrics_ms.setdefault(current, {})[f"p{old[3]}" if old[3] else old[1]] = float(old[2])
+    return current
+
+
+def _read_profile_row(report: Report, text: str) -> None:
+    row = next(filter(None, (pattern.fullmatch(text) for pattern in _PROFILE_ROWS)), None)
+    if row and row["name"] != "Total":
+        total, average, *median, share = map(float, row["figures"].split())
+        median_ms = median[0] if median else None
+        report.profile.append(
+            {
+                "name": row["name"],
+                "total_ms": total,
+                "mean_ms": average,
+                "median_ms": median_ms,
+                "percent": share,
+            }
+        )
+
+
+def _read_line(report: Report, text: str) -> None:
+    if status := _STATUS.match(text):
+        report.status = None if status[1] == "RUNNING" else status[1]
+        report.command = report.command or status[2]
+    elif setting := _SETTING.match(text):
+        report.settings[setting[1]] = setting[2]
+    elif random := _RANDOM_INPUT.match(text):
+        report.random_inputs.append(random[1])
+    elif binding := next(filter(None, (pattern.match(text) for pattern in _BINDINGS)), None):
+        side = report.inputs if binding["way"].lower() == "in" else report.outputs
+        side[binding["name"]] = parse_dimensions(binding["dims"])
+    elif "profile_iterations" in report.numbers:
+        _read_profile_row(report, text)
+    for pattern, names in _NUMBERS.items():
+        if found := pattern.match(text):
+            values = (int(value) if value.isdecimal() else float(value) for value in found.groups())
+            report.numbers.update(zip(names, values, strict=True))
+
+
+def parse_report(messages: Sequence[Message]) -> Report:
+    report, metric = Report(), None
+    for level, text in messages:
+        if level != "V":
+            metric = _read_metric(report, text, metric)
+            _read_line(report, text)
+    return report

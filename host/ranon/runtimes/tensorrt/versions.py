@@ -1,0 +1,26 @@
+"""TensorRT's versions, as its tools spell them."""
+
+import re
+
+Version = tuple[int, ...]
+
+LAST_WITH_DLA = (10, 7)
+_TAG = re.compile(r"\[TensorRT v(\d{4,6})\]")
+_SPELT_OUT = re.compile(r"TensorRT version: (\d+\.\d+\.\d+|\d{4,6})\b")
+
+
+def parse_version(text: str) -> Version:
+    """From 8.5.2, or from the packed forms 8502 and 100300."""
+    if "." in text or len(text) < 4:
+        return tuple(int(part) for part in text.split("."))
+    major, rest = divmod(int(text), 1000 if len(text) == 4 else 10000)
+    return (major, *divmod(rest, 100))
+
+
+def version_in(log: str) -> Version | None:
+    match = _TAG.search(log) or _SPELT_OUT.search(log)
+    return parse_version(match[1]) if match else None
+
+
+def spelt(version: Version) -> str:
+    return ".".join(map(str, version))
