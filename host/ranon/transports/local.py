@@ -1,23 +1,20 @@
 """This machine as a board."""
 
-from ranon.records.errors import LinkError
 from ranon.transports.base import Process, Transport
 from ranon.transports.child import ChildProcess
-from ranon.transports.streams import OpenProcesses
+from ranon.transports.holdings import Holdings
 
 
 class LocalTransport(Transport):
     def __init__(self) -> None:
-        self._processes = OpenProcesses()
+        self._holdings = Holdings()
 
     def connect(self, timeout_s: float) -> None:
-        """There is nothing to log in to."""
+        self.close()
+        self._holdings = Holdings()
 
     def start(self, command: str) -> Process:
-        try:
-            return self._processes.add(ChildProcess(["/bin/sh", "-c", command]))
-        except OSError as error:
-            raise LinkError(f"Cannot start a shell on this machine: {error.strerror}.") from error
+        return self._holdings.hold(ChildProcess(["/bin/sh", "-c", command]))
 
     def close(self) -> None:
-        self._processes.close()
+        self._holdings.close()

@@ -2,7 +2,7 @@
 
 from ranon.records.errors import UsageError
 from ranon.records.observer import Observer
-from ranon.transports.address import check_address
+from ranon.transports.address import check_address, parse_adb, parse_ssh, parse_via
 from ranon.transports.base import Transport
 
 
@@ -15,4 +15,11 @@ def open_transport(address: str, via: str | None, observer: Observer) -> Transpo
         from ranon.transports.local import LocalTransport
 
         return LocalTransport()
-    raise UsageError(f"{address} cannot be reached by this build.")
+    machine = parse_via(via) if via else None
+    if address.startswith("adb://"):
+        from ranon.transports.adb.transport import AdbTransport
+
+        return AdbTransport(parse_adb(address), machine, observer)
+    from ranon.transports.ssh.transport import SshTransport
+
+    return SshTransport(parse_ssh(address), machine, observer)

@@ -1,12 +1,15 @@
-"""Parts that every transport's processes share."""
+"""The streams of a running command, whatever carries them."""
 
+import socket
 import threading
 from collections.abc import Callable
-from weakref import WeakSet
+from contextlib import suppress
 
 from ranon.transports.base import Process
 
 CHUNK_BYTES = 256 * 1024
+# How long the rest of stderr is waited for. A daemon that the command started may hold it open for good.
+LAST_WORDS_S = 0.5
 _TAIL_BYTES = 16 * 1024
 
 
@@ -16,34 +19,101 @@ def in_background(work: Callable[[], object]) -> threading.Thread:
     return thread
 
 
-class Tail:
-    """The end of a stream. One thread adds; any may read."""
+def hang_up(*sockets: socket.socket) -> None:
+    """Closing alone would not wake a thread that is blocked on one."""
+    for each in sockets:
+        with suppress(OSError):
+            each.shutdown(socket.SHUT_RDWR)
+        each.close()
+
+
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    """Blocking, whatever default the program that uses ranon has set."""
+    near, far = socket.socketpair()
+    near.settimeout(None)
+    far.settimeout(None)
+    return near, far
+
+
+def copy(read: Callable[[], bytes], write: Callable[[bytes], object]) -> None:
+    while data := read():
+        write(data)
+
+
+class SocketProcess(Process):
+    """The caller holds one end of two socket pairs, so `close` wakes it whatever state the link is in.
+
+    A subclass serves the far ends, and calls `finish` when the command or the link has ended.
+    """
 
     def __init__(self) -> None:
-        self._data = b""
+        self._stdin, self.far_stdin = socket_pair()
+        self._stdout, self.far_stdout = socket_pair()
+        self._stderr = b""
+        self._status: int | None = None
+        self._ended = threading.Event()
+        self.closed = False
 
-    def add(self, data: bytes) -> None:
-        self._data = (self._data + data)[-_TAIL_BYTES:]
+    def take_stdin(self) -> bytes:
+        return self.far_stdin.recv(CHUNK_BYTES)
 
-    def __str__(self) -> str:
-        return self._data.decode(errors="replace")
+    def add_stderr(self, data: bytes) -> None:
+        self._stderr = (self._stderr + data)[-_TAIL_BYTES:]
 
+    def finish(self, status: int | None) -> None:
+        if not self._ended.is_set():
+            self._status = status
+            self._ended.set()
+        hang_up(self.far_stdin, self.far_stdout)
 
-class OpenProcesses:
-    """What a transport has started, so that closing it can close them."""
+    def write(self, data: bytes) -> None:
+        self._stdin.sendall(data)
 
-    def __init__(self) -> None:
-        self._processes: WeakSet[Process] = WeakSet()
-        self._lock = threading.Lock()
+    def close_stdin(self) -> None:
+        with suppress(OSError):
+            self._stdin.shutdown(socket.SHUT_WR)
 
-    def add(self, process: Process) -> Process:
-        with self._lock:
-            self._processes.add(process)
-        return process
+    def read(self) -> bytes:
+        try:
+            data = self._stdout.recv(CHUNK_BYTES)
+        except OSError:
+            return b""
+        if not data:
+            # Whoever meets the end of stdout looks at stderr next.
+            self._ended.wait(LAST_WORDS_S)
+        return data
+
+    def stderr(self) -> str:
+        return self._stderr.decode(errors="replace")
+
+    def wait(self, timeout_s: float) -> int | None:
+        self._ended.wait(timeout_s)
+        return self._status
 
     def close(self) -> None:
-        with self._lock:
-            processes = list(self._processes)
-            self._processes.clear()
-        for process in processes:
-            process.close()
+        self.closed = True
+        self._ended.set()
+        hang_up(self._stdin, self._stdout)
+
+
+def as_socket(process: Process) -> socket.socket:
+    """The command's stdin and stdout as one socket. Closing it closes the command."""
+    near, far = socket_pair()
+
+    def carry(read: Callable[[], bytes], write: Callable[[bytes], object]) -> None:
+        with suppress(OSError):
+            copy(read, write)
+
+    def send() -> None:
+        carry(lambda: far.recv(CHUNK_BYTES), process.write)
+        # A failed write may leave an answer unread; only the caller's hanging up ends the command.
+        carry(lambda: far.recv(CHUNK_BYTES), len)
+        process.close()
+
+    def receive() -> None:
+        carry(process.read, far.sendall)
+        hang_up(far)
+
+    in_background(send)
+    in_background(receive)
+    return near

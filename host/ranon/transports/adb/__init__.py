@@ -1,0 +1,1 @@
+"""adb, through its server on this machine or on another."""
