@@ -16,7 +16,7 @@ _HANDOVER_S = 30.0
 _PROFILED_MOST, _PROFILED_FOR_S = 20, 2.0
 
 
-def _library() -> Library:
+def open_library() -> Library:
     # With this package in reach, merely importing OpenVINO sends a usage event.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
@@ -34,7 +34,7 @@ class OpenVino(harness.Session):
     def __init__(self, plan: Plain, report: Plain, profiling: bool) -> None:
         super().__init__(plan, report, profiling)
         self._settings = plan["openvino"]
-        self._library = _library()
+        self._library = open_library()
         report["version"] = self._library.version
         if os.path.exists(_CACHE_ARCHIVE):
             shutil.unpack_archive(_CACHE_ARCHIVE, self._settings["cache_dir"])
@@ -68,7 +68,7 @@ class OpenVino(harness.Session):
         """AUTO answers from the CPU, which it writes (CPU), until the accelerator has compiled the model."""
         if "(CPU)" not in (self._library.execution_devices() or []):
             return
-        present = {name.partition(".")[0] for name in self._library.available_devices()} - {"CPU"}
+        present = {name.partition(".")[0] for name in self._library.devices()} - {"CPU"}
         if self._compiled_for != "AUTO" and not any(name in self._compiled_for for name in present):
             return
         give_up = time.monotonic() + _HANDOVER_S

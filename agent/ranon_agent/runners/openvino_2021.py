@@ -1,7 +1,7 @@
 """The `inference_engine` API of OpenVINO 2021, which reports no execution devices."""
 
 import os
-from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Tuple
 from xml.etree import ElementTree
 
 from ranon_agent.home import Plain
@@ -33,15 +33,8 @@ class InferenceEngine(Library):
             os.makedirs(settings["cache_dir"], exist_ok=True)
             attempt(self._core.set_config, {"CACHE_DIR": settings["cache_dir"]}, "GPU")
 
-    def available_devices(self) -> List[str]:
-        return list(attempt(lambda: self._core.available_devices) or [])
-
-    def plugin_error(self, device: str) -> Optional[str]:
-        try:
-            self._core.get_versions(device)
-        except RuntimeError as error:
-            return str(error)
-        return None
+    def _full_name(self, device: str) -> str:
+        return str(self._core.get_metric(device, "FULL_DEVICE_NAME"))
 
     def _key(self, name: str, known: Any) -> str:
         """This API knows a tensor by the layer that makes it."""
@@ -52,7 +45,9 @@ class InferenceEngine(Library):
             raise RuntimeError("The affinity option needs OpenVINO 2022.1 or later")
         self._network, self._layers = self._core.read_network(settings["model"]), settings["layer_names"]
         self._output_names = settings["outputs"]
-        self._reshaped = {one["name"]: one["shape"] for one in samples[0] if one["name"] in settings["dynamic"]}
+        self._reshaped = {
+            one["name"]: one["shape"] for one in samples[0] if one["name"] in settings["dynamic"]
+        }
         if self._reshaped:
             inputs = self._network.input_info
             self._network.reshape({self._key(name, inputs): shape for name, shape in self._reshaped.items()})
@@ -82,12 +77,17 @@ class InferenceEngine(Library):
         for layer in ElementTree.parse("executed.xml").iter("layer"):
             data = layer.find("data")
             details = {} if data is None else data.attrib
-            kept = {key: details.get(key, "") for key in ("primitiveType", "runtimePrecision", "originalLayersNames")}
+            kept = {
+                key: details.get(key, "")
+                for key in ("primitiveType", "runtimePrecision", "originalLayersNames")
+            }
             kernels.append(dict(kept, name=layer.get("name", ""), layerType=layer.get("type", "")))
         return kernels
 
     def _ops(self, device: str, kernels: List[Plain]) -> List[Plain]:
-        placed = attempt(self._core.query_network, self._network, device) if device.startswith("HETERO") else None
+        placed = (
+            attempt(self._core.query_network, self._network, device) if device.startswith("HETERO") else None
+        )
         if placed or not kernels:
             # The query gives no types, so inputs, outputs and weights are told by the nodes that ran.
             ran = {name.rpartition(": ")[2]: op for name, op in self._counted_types().items()}
@@ -101,10 +101,9 @@ class InferenceEngine(Library):
         return {name: one["layer_type"] for name, one in counts.items() if one["layer_type"] not in _NOT_WORK}
 
     def describe(self, device: str) -> Plain:
-        available, kernels = self.available_devices(), attempt(self._kernels)
+        kernels = attempt(self._kernels)
         return {
-            "available": available,
-            "full_names": {name: attempt(self._core.get_metric, name, "FULL_DEVICE_NAME") for name in available},
+            "available": self.devices(),
             "settings": {"INFERENCE_NUM_THREADS": attempt(self._loaded.get_config, "CPU_THREADS_NUM")},
             "reshaped": self._reshaped,
             "ops": self._ops(device, kernels or []),

@@ -21,15 +21,25 @@ class Library:
     """What the runner needs of either API. `settings` is what the host's runtime puts in the plan."""
 
     version: str
+    _core: Any
 
     def set_up(self, settings: Plain) -> None:
         raise NotImplementedError
 
-    def available_devices(self) -> List[str]:
+    def _full_name(self, device: str) -> str:
         raise NotImplementedError
 
+    def devices(self) -> Dict[str, Optional[str]]:
+        """Those that can be used, with their full names."""
+        available = attempt(lambda: self._core.available_devices) or []
+        return {name: attempt(self._full_name, name) for name in available}
+
     def plugin_error(self, device: str) -> Optional[str]:
-        raise NotImplementedError
+        try:
+            self._core.get_versions(device)
+        except RuntimeError as error:
+            return str(error)
+        return None
 
     def read(self, settings: Plain, samples: List[List[Plain]]) -> None:
         raise NotImplementedError
@@ -82,15 +92,8 @@ class Core(Library):
         if settings["threads"]:
             self._core.set_property("CPU", {"INFERENCE_NUM_THREADS": str(settings["threads"])})
 
-    def available_devices(self) -> List[str]:
-        return list(attempt(lambda: self._core.available_devices) or [])
-
-    def plugin_error(self, device: str) -> Optional[str]:
-        try:
-            self._core.get_versions(device)
-        except RuntimeError as error:
-            return str(error)
-        return None
+    def _full_name(self, device: str) -> str:
+        return str(self._core.get_property(device, "FULL_DEVICE_NAME"))
 
     def _input_index(self, name: str) -> int:
         wanted = {name, self._layers.get(name)}
@@ -117,7 +120,9 @@ class Core(Library):
         claimed, ops = self._core.query_model(self._model, device), self._model.get_ordered_ops()
         missing = set(affinity) - {op.get_friendly_name() for op in ops}
         if missing:
-            raise RuntimeError(f"The affinity names a node that the model lacks: {', '.join(sorted(missing))}")
+            raise RuntimeError(
+                f"The affinity names a node that the model lacks: {', '.join(sorted(missing))}"
+            )
         self._pinned = {op.get_friendly_name(): affinity.get(op.get_friendly_name()) for op in ops}
         for op in reversed(ops):
             name = op.get_friendly_name()
@@ -176,7 +181,9 @@ class Core(Library):
     def _ops(self, device: str) -> List[Plain]:
         """The nodes that depend on an input, and so are not folded away."""
         split = device.startswith("HETERO")
-        placed = self._pinned or (attempt(self._core.query_model, self._model, device) if split else None) or {}
+        placed = (
+            self._pinned or (attempt(self._core.query_model, self._model, device) if split else None) or {}
+        )
         live, ops = set(), []
         for op in self._model.get_ordered_ops():
             name, kind = op.get_friendly_name(), op.get_type_name()
@@ -193,10 +200,8 @@ class Core(Library):
         return [{key: _text(info[key]) for key in keys if key in info} for info in infos]
 
     def describe(self, device: str) -> Plain:
-        available = self.available_devices()
         return {
-            "available": available,
-            "full_names": {name: attempt(self._core.get_property, name, "FULL_DEVICE_NAME") for name in available},
+            "available": self.devices(),
             "from_cache": self.from_cache(),
             "precision_hints": self._setting("INFERENCE_PRECISION_HINT"),
             "settings": {

@@ -1,7 +1,7 @@
 """Seconds of work on Intel GPUs, summed over their clients from /proc/PID/fdinfo.
 
-The kernel counts per client, and the count goes when the client does. So a total is kept here, and while no
-client can be seen the reading is unknown. `path` finds the render nodes' vendor files.
+The kernel counts per client, and the count goes when the client does. So a total is kept here.
+`path` finds the render nodes' vendor files.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ _INTEL = "0x8086"
 _FIELD = re.compile(r"^drm-([\w-]+):\s*(\S+)", re.MULTILINE)
 _NANOSECONDS = ("engine-render", "engine-compute")  # i915
 _CYCLES = ("cycles-rcs", "cycles-ccs")  # xe
-# Looking through every process is slow; those that ranon started are looked through each time.
+# Looking through every process is slow. In between, only new ones and those that ranon started are looked at.
 _FULL_SCAN_EVERY_S = 10.0
 
 
@@ -29,12 +29,18 @@ def _listed(folder: str) -> List[str]:
         return []
 
 
+def _target(fdinfo: str) -> Optional[str]:
+    """The file that a descriptor is open on. A copied tree has no links to tell by."""
+    try:
+        return os.readlink(fdinfo.replace("/fdinfo/", "/fd/"))
+    except OSError:
+        return None
+
+
 def _drm_files(process: str) -> Iterator[str]:
     for descriptor in _listed(process + "/fdinfo"):
-        target = "/dev/dri/"  # A copied tree has no links to tell by.
-        with contextlib.suppress(OSError):
-            target = os.readlink(f"{process}/fd/{descriptor}")
-        if target.startswith("/dev/dri/"):
+        target = _target(f"{process}/fdinfo/{descriptor}")
+        if target is None or target.startswith("/dev/dri/"):
             yield f"{process}/fdinfo/{descriptor}"
 
 
@@ -43,17 +49,21 @@ class _Clients:
         self._proc = root.real("/proc")
         self._files: Set[str] = set()
         self._scanned: Optional[float] = None
+        self._old_pids: Set[str] = set()
         self._highest: Dict[Tuple[str, ...], int] = {}
         self._clocks: Dict[Tuple[str, ...], Tuple[int, float]] = {}
         self._busy_s = 0.0
 
     def _scan(self) -> None:
-        now = time.monotonic()
+        now, pids = time.monotonic(), set(_listed(self._proc))
+        if not pids:
+            raise ValueError("no process can be seen")
+        folders = {f"{self._proc}/{pid}" for pid in pids - self._old_pids}
         if self._scanned is None or now - self._scanned > _FULL_SCAN_EVERY_S:
-            self._scanned, pids = now, _listed(self._proc)
-        else:
-            pids = [str(pid) for pid in system.best().descendants(os.getpid())]
-        self._files.update(path for pid in pids for path in _drm_files(f"{self._proc}/{pid}"))
+            self._scanned, self._old_pids = now, pids
+            folders = {f"{self._proc}/{pid}" for pid in pids}
+        folders.update(f"/proc/{pid}" for pid in system.best().descendants(os.getpid()))
+        self._files.update(path for folder in folders for path in _drm_files(folder))
 
     def _current(self) -> Dict[Tuple[str, ...], Dict[str, str]]:
         """One client shows under every descriptor that it is open on."""
@@ -62,8 +72,14 @@ class _Clients:
             fields: Dict[str, str] = {}
             with contextlib.suppress(OSError):
                 fields = dict(_FIELD.findall(KeptFile(path).text()))
-            if fields.get("driver") in ("i915", "xe") and any(key in fields for key in _NANOSECONDS + _CYCLES):
+            if fields.get("driver") in ("i915", "xe") and any(
+                key in fields for key in _NANOSECONDS + _CYCLES
+            ):
                 clients[(fields.get("pdev", ""), fields.get("client-id", path))] = fields
+            elif (_target(path) or "").startswith("/dev/dri/renderD"):
+                raise ValueError(
+                    "this kernel does not count a process's work on the GPU; i915 does from 5.19"
+                )
             else:
                 self._files.discard(path)
         return clients
@@ -85,10 +101,7 @@ class _Clients:
 
     def read(self) -> float:
         self._scan()
-        clients = self._current()
-        if not clients:
-            raise ValueError("no process that can be seen has counters on the GPU (they need Linux 5.19)")
-        for client, fields in clients.items():
+        for client, fields in self._current().items():
             for key in filter(fields.__contains__, _NANOSECONDS):
                 self._busy_s += self._gain((*client, key), int(fields[key])) / 1e9
             for key in filter(fields.__contains__, _CYCLES):
