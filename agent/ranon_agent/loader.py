@@ -46,13 +46,13 @@ def _own_folder(path: str) -> str:
     return path
 
 
-def _install(folder: str, size: int) -> None:
+def _install(folder: str) -> None:
     import io
     import shutil
     import zipfile
 
     say(send=True)
-    content = sys.stdin.buffer.read(size)
+    content = sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(4), "big"))
     scratch = f"{folder}.{os.getpid()}"
     try:
         zipfile.ZipFile(io.BytesIO(content)).extractall(scratch)
@@ -64,13 +64,13 @@ def _install(folder: str, size: int) -> None:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def main(version: str, size: int) -> None:
+def main(version: str) -> None:
     home = os.path.abspath(os.path.expanduser(os.environ.get("RANON_AGENT_HOME") or _default_home()))
     try:
         home = _own_folder(home)
         bundle = os.path.join(home, "agents", version)
         if not os.path.isdir(bundle):
-            _install(bundle, size)
+            _install(bundle)
         os.utime(bundle)
         sys.path.insert(0, bundle)
         from ranon_agent import relay

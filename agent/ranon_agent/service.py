@@ -27,6 +27,7 @@ _HEARTBEAT_S = 1.0
 _PROGRESS_S = 0.25
 # One large message would cost the agent several times its size in memory.
 _CHUNK_BYTES = 256 * 1024
+_CARDINALITIES = {(kind.client_streaming, kind.server_streaming): kind for kind in Cardinality}
 
 
 def _plain(message: Any) -> Plain:
@@ -66,7 +67,7 @@ class Service:
         return {
             call.path: Handler(
                 self._handler(call),
-                Cardinality((call.streams_requests, call.streams_replies)),
+                _CARDINALITIES[call.streams_requests, call.streams_replies],
                 call.request,
                 call.reply,
             )

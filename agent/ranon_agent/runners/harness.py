@@ -128,6 +128,7 @@ def _time(infer: Callable[[], Any], plan: Plain, report: Plain, supervisor: _Sup
     iterations, duration_s = plan["iterations"] or float("inf"), plan["duration_s"] or float("inf")
     until_stable = not (plan["iterations"] or plan["duration_s"])
     period_s, missed = 1 / plan["rate"] if plan["rate"] else 0.0, 0
+    cpu_start = time.process_time()
     start = due = clock()
     stop, next_check = start + duration_s, start + _PROGRESS_EVERY_S
     while True:
@@ -149,7 +150,7 @@ def _time(infer: Callable[[], Any], plan: Plain, report: Plain, supervisor: _Sup
             elapsed = (ended - start) / (_SETTLE_MOST_S if until_stable else duration_s)
             supervisor.tell(activity="timed", fraction=min(1.0, max(elapsed, len(taken) / iterations)))
             next_check = ended + _PROGRESS_EVERY_S
-    report.update(timed_s=ended - start, missed_deadlines=missed if period_s else None)
+    report.update(timed_s=clock() - start, cpu_s=time.process_time() - cpu_start, missed_deadlines=missed)
     return taken
 
 

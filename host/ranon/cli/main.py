@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import signal
 import sys
 
 import click
@@ -47,6 +48,8 @@ def _as_error(error: Exception) -> RanonError:
 def main() -> None:
     """A command returns its exit status, or None for 0."""
     state = {"debug": False}
+    # A cancelled CI job must leave the board as clean as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         status = ranon.main(prog_name="ranon", standalone_mode=False, obj=state)
     except click.ClickException as error:

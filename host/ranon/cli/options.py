@@ -35,7 +35,6 @@ on_option = click.option(
     help="local (the default), ssh://[user@]host[:port], adb://SERIAL, or a name from the inventory.",
 )
 
-BOARD_OPTION_NAMES = ("via", "sudo", "env", "setup", "python", "sysroot")
 board_options = together(
     click.option(
         "--via", metavar="ssh://PC", help="The jump host, or the machine the board is plugged into."
@@ -110,4 +109,6 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 def take_board_options(options: dict[str, Any]) -> dict[str, Any]:
     """Removes the board's options from `options`, and returns those that the user typed."""
-    return given({name: options.pop(name) for name in BOARD_OPTION_NAMES})
+    from ranon.records.board import BOARD_OPTIONS
+
+    return given({name: options.pop(name) for name in BOARD_OPTIONS})

@@ -9,6 +9,8 @@ from ranon.records.finding import Finding
 from ranon.records.request import Pairs
 from ranon.records.sensor import Channel, Sensor
 
+BOARD_OPTIONS = ("via", "sudo", "env", "setup", "python", "sysroot")
+
 
 class BoardSpec(UserRecord):
     """An entry of the inventory, or an address with its options."""

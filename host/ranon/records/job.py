@@ -7,6 +7,7 @@ from ranon.records.base import Record
 
 # In a step's argv and environment, stands for the job's folder on the board.
 JOB_FOLDER = "${RANON_JOB}"
+COOL = "cool"
 BASELINE = "baseline"
 TIMED = "timed"
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from ranon.records.finding import Finding
 from ranon.records.placement import PlacementClaim
-from ranon.records.result import Latency, Pacing
+from ranon.records.result import Activity, Latency, Pacing
 
 
 @dataclass
@@ -16,18 +16,23 @@ class Reading:
     precision: str | None = None  # As read back, not as asked for.
     simulated: bool = False
     placement: PlacementClaim | None = None
+    activity: dict[str, Activity] = field(
+        default_factory=dict
+    )  # From counters that the sampler cannot reach.
 
     samples_ms: list[float] = field(default_factory=list)
     warmup_ms: list[float] = field(default_factory=list)
     scope: str = "inference call"  # What one sample covers.
     tool_latency: Latency | None = None  # For a tool that gives only its own summary.
     timed_s: float | None = None  # How long the timed loop took, with the gaps between inferences.
+    cpu_s: float | None = None  # CPU time of the timed loop, where the runner measured it.
     load_ms: float | None = None
     first_inference_ms: float | None = None
     breakdown_ms: dict[str, float | None] = field(default_factory=dict)
     pacing: Pacing | None = None
 
     memory: dict[str, int | None] = field(default_factory=dict)  # Fields of result.Memory.
+    supply_rails: list[str] = field(default_factory=list)  # Power channels that add up to the whole board.
     conditions: dict[str, Any] = field(default_factory=dict)  # What could make two runs differ.
     facts: dict[str, Any] = field(default_factory=dict)  # All else that was read.
     findings: list[Finding] = field(default_factory=list)

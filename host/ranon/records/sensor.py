@@ -21,6 +21,9 @@ Quantity = Literal[
 ]
 CUMULATIVE: frozenset[Quantity] = frozenset({"awake_time", "busy_time", "events", "count"})
 
+# Channels that the judge knows by name. It also knows the prefixes `temperature.`, `throttle.` and `clock_limit.`.
+BOARD_CPU, FREE_MEMORY, JOB_CPU, JOB_MEMORY = "cpu.busy_time", "memory.available", "job.cpu_time", "job.rss"
+
 
 class Sensor(UserRecord):
     """Where to find one kind of reading, on any board that has it.

@@ -79,6 +79,10 @@ class Runtime(ABC):
         """For `doctor`: checks that need a job. It may fill in `bench.report`."""
         return []
 
+    def device_for(self, request: RunRequest) -> str | None:
+        """The device that this runtime's own options ask for. It then runs, even if the board lacks the device."""
+        return None
+
     @abstractmethod
     def suits(self, model: ModelInfo, report: BoardReport, device: str) -> int:
         """0 if it cannot run this; 10 as a general fallback; 20 on its own vendor's hardware or files."""

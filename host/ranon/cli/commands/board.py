@@ -54,7 +54,9 @@ def list_boards(select: tuple[str, ...], as_json: bool) -> None:
         for name, spec in boards.items():
             print_json(_record(name, spec))
     elif boards:
-        _show_table([_row(name, spec) for name, spec in boards.items()])
+        from ranon.reports.parts import table
+
+        show(table([_row(name, spec) for name, spec in boards.items()]))
     elif select:
         click.echo("No board has those labels.", err=True)
     else:
@@ -75,6 +77,25 @@ def remove(names: tuple[str, ...], as_json: bool) -> None:
             click.echo(printable(f"Removed {name} ({spec.address})."))
 
 
+@command.command("clean")
+@click.argument("board")
+@click.option("--force", is_flag=True, help="Also delete results that nobody has collected.")
+@board_options
+@output_options
+def clean_board(board: str, force: bool, as_json: bool, **options: Any) -> None:
+    """Remove the agent and all its files from BOARD."""
+    from ranon.cli.terminal import connected
+    from ranon.records.units import format_bytes
+    from ranon.workflows.clean import clean
+
+    with connected(board, take_board_options(options)) as connection:
+        freed_bytes = clean(connection, force=force)
+    if as_json:
+        print_json({"name": connection.name, "freed_bytes": freed_bytes})
+    else:
+        click.echo(printable(f"Removed {format_bytes(freed_bytes)} from {connection.name}."))
+
+
 def _record(name: str, spec: "BoardSpec") -> dict[str, Any]:
     return {"name": name, **spec.model_dump(mode="json")}
 
@@ -91,12 +112,3 @@ def _row(name: str, spec: "BoardSpec") -> dict[str, str]:
         "Labels": " ".join(f"{key}={value}" for key, value in spec.labels.items()),
         "Options": " ".join(options),
     }
-
-
-def _show_table(rows: list[dict[str, str]]) -> None:
-    from rich.table import Column, Table
-
-    table = Table(*(Column(heading, overflow="fold") for heading in rows[0]), box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*map(printable, row.values()))
-    show(table)

@@ -26,7 +26,7 @@ def main() -> None:
         if "--check" not in sys.argv:
             path.write_bytes(content)
         elif not path.exists() or path.read_bytes() != content:
-            sys.exit(f"{path.name} is stale. Run: uv run python protos/generate.py")
+            sys.exit(f"{path.name} is stale. Run: uv run python protos/compile.py")
 
 
 if __name__ == "__main__":

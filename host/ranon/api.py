@@ -1,0 +1,49 @@
+"""What `import ranon` offers, over the same pipeline as the command line."""
+
+from os import PathLike
+from typing import Any, Self
+
+from ranon import pipeline
+from ranon.records.board import BOARD_OPTIONS
+from ranon.records.observer import Observer
+from ranon.records.request import make_request
+from ranon.records.result import Result
+from ranon.stages.connection import Connection
+from ranon.stages.model import open_subject
+
+
+class Board:
+    """A connection to one board, for many runs. Get one from `ranon.connect`."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def run(self, model: str | PathLike[str], **options: Any) -> Result:
+        """As `ranon.run`, less the board's options."""
+        return pipeline.run(self._connection, make_request(model=model, **options))
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def connect(on: str = "local", **options: Any) -> Board:
+    """`options` are the board's: via, sudo, env, setup, python and sysroot. Nothing is ever prompted for."""
+    return Board(pipeline.connect(on, options, Observer()))
+
+
+def run(model: str | PathLike[str], on: str = "local", **options: Any) -> Result:
+    """Benchmarks a model once, and stores the result. `options` are the flags of `ranon run`.
+
+    A run that fails on the board is a result with that status. What keeps a run from being made raises RanonError.
+    """
+    board_options = {name: options.pop(name) for name in BOARD_OPTIONS if name in options}
+    request = make_request(model=model, **options)
+    subject = open_subject(request)
+    with pipeline.connect(on, board_options, Observer()) as board:
+        return pipeline.run(board, request, subject)

@@ -1,0 +1,107 @@
+"""One command on the board finds Python, installs the agent if need be, and becomes the relay to it."""
+
+import contextlib
+import json
+import shlex
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ranon.board.bundle import agent_bundle
+from ranon.records.errors import LabError, LinkError
+from ranon.transports.base import Process, Transport
+from ranon_agent.loader import MARKER
+
+_PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(14, 5, -1)), "python")
+_TOO_OLD = 93
+# Python can take this long to start on a slow board's cold SD card.
+_PATIENCE_S = 30.0
+
+
+@dataclass(frozen=True)
+class Login:
+    """`process` now carries the agent's gRPC stream."""
+
+    process: Process
+    python: str
+    env: dict[str, str]
+    sent_bytes: int
+
+
+def _command(pythons: Sequence[str], program_bytes: int) -> str:
+    """One line of POSIX sh with no backslash or bang, since the login shell may be csh or fish."""
+    first_stage = (
+        f"import sys; sys.version_info < (3, 6) and sys.exit({_TOO_OLD}); "
+        f"sys.path = list(filter(None, sys.path)); exec(sys.stdin.buffer.read({program_bytes}))"
+    )
+    script = (
+        f'for p in {shlex.join(pythons)}; do command -v "$p" >/dev/null 2>&1 || continue; '
+        f'"$p" -c "{first_stage}"; s=$?; case $s in {_TOO_OLD}|126|127) ;; *) exit $s;; esac; done; '
+        f"echo {shlex.quote(MARKER + json.dumps({'no_python': True}))}"
+    )
+    return f"sh -c {shlex.quote(script)}"
+
+
+def _replies(process: Process, noise: bytearray) -> Iterator[dict[str, Any]]:
+    """The loader's lines. It says nothing after one until it is answered, so no more than that is read."""
+    pending = b""
+    while data := process.read():
+        *lines, pending = (pending + data).split(b"\n")
+        for line in lines:
+            _, marker, reply = line.partition(MARKER.encode())
+            if marker and reply.rstrip().endswith(b"}"):
+                yield json.loads(reply)
+            else:
+                noise[:] = line.strip() or noise
+
+
+def _converse(process: Process, program: bytes, board: str) -> Login:
+    noise, sent_bytes = bytearray(), 0
+    with contextlib.suppress(OSError):  # What it printed before it ended says more.
+        process.write(program)
+    for reply in _replies(process, noise):
+        if reply.get("ready"):
+            return Login(process, reply["python"], reply["env"], sent_bytes)
+        if reply.get("no_python"):
+            raise LabError(
+                f"{board} has no Python 3.6 or later on its PATH.",
+                "Install python3 there, or name one with --python.",
+            )
+        if "problem" in reply:
+            raise LabError(f"The agent cannot start on {board}: {reply['problem']}.", reply["fix"])
+        content = agent_bundle().zipped()
+        sent_bytes += len(content)
+        with contextlib.suppress(OSError):
+            process.write(len(content).to_bytes(4, "big") + content)
+    status = process.wait(1.0)
+    if status is None or status < 0 or status == 255:
+        raise LinkError(
+            f"{board} stopped answering while its agent was starting.", "Check the link and try again."
+        )
+    said = (
+        process.stderr().strip().rpartition("\n")[2]
+        or noise.decode(errors="replace")
+        or f"exit status {status}"
+    )
+    raise LabError(
+        f"The agent cannot start on {board}: {said[:300].rstrip('.')}.",
+        "Check that this login can run `sh -c python3`.",
+    )
+
+
+def start_agent(transport: Transport, board: str, *, first: str | None, last: str | None) -> Login:
+    """`first` and `last` are Pythons to try before and after the usual ones."""
+    bundle = agent_bundle()
+    program = bundle.loader + f"\nmain({bundle.version!r})\n".encode()
+    process = transport.start(_command([p for p in (first, *_PYTHONS, last) if p], len(program)))
+    timer = threading.Timer(_PATIENCE_S, process.close)
+    timer.daemon = True
+    timer.start()
+    try:
+        return _converse(process, program, board)
+    except BaseException:
+        process.close()
+        raise
+    finally:
+        timer.cancel()

@@ -1,0 +1,55 @@
+"""Holding a board: waits its turn, and renews the lease for as long as this host is alive."""
+
+import contextlib
+import getpass
+import os
+import socket
+import threading
+from collections.abc import Iterator
+
+import grpc
+
+from ranon.board.client import Agent
+from ranon.board.link import Link
+from ranon_agent import wire
+
+# Longer than mending a link takes; short enough that a host which was killed is soon forgotten.
+_TTL_S = 20.0
+_RENEW_EVERY_S = 3.0
+
+
+def _holder(purpose: str) -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        user = str(os.getuid())
+    return f"{user}@{socket.gethostname()} ({purpose})".encode(errors="replace").decode()
+
+
+@contextlib.contextmanager
+def leased(agent: Agent, purpose: str) -> Iterator[str]:
+    """Yields the token. `purpose` is shown to those who wait."""
+    request = wire.LeaseRequest(resource=agent.attachment.resource, holder=_holder(purpose), ttl_s=_TTL_S)
+
+    def acquire(link: Link) -> wire.Lease:
+        lease = wire.Lease()
+        for update in link["Acquire"](request):
+            lease.token = update.token
+            if update.held_by:
+                agent.observer.notice(f"{agent.name} is held by {update.held_by}.")
+                agent.observer.progress(f"Waiting for {agent.name}")
+        return lease
+
+    def renew() -> None:
+        while not done.wait(_RENEW_EVERY_S):
+            with contextlib.suppress(grpc.RpcError):  # Whoever next needs the link or the lease reports it.
+                agent.link["Renew"](lease, timeout=_TTL_S)
+
+    lease, done = agent.call(acquire), threading.Event()
+    threading.Thread(target=renew, daemon=True).start()
+    try:
+        yield lease.token
+    finally:
+        done.set()
+        with contextlib.suppress(grpc.RpcError):  # It expires anyway.
+            agent.link["Release"](lease, timeout=_RENEW_EVERY_S)

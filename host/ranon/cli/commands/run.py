@@ -1,0 +1,37 @@
+from typing import Any
+
+import click
+
+from ranon.cli import options as shared
+
+
+@click.command("run", short_help="Benchmark a model, check its outputs and give the verdict.")
+@click.argument("model")
+@shared.on_option
+@shared.model_options
+@shared.reference_options
+@shared.timing_options
+@shared.require_option
+@shared.board_options
+@shared.output_options
+def command(on: str, as_json: bool, **options: Any) -> int:
+    """Benchmark MODEL on a board, check its outputs, and say where it really ran.
+
+    --device and --precision take several values joined by commas, for one run each.
+    """
+    from ranon.cli.console import show
+    from ranon.cli.results import print_results, status_of
+    from ranon.cli.terminal import Terminal, connected
+    from ranon.stages.model import open_subject
+    from ranon.workflows.run_each import requests_for, run_each
+
+    board_options = shared.take_board_options(options)
+    requests = requests_for(shared.given(options))
+    subject, terminal = open_subject(requests[0]), Terminal()
+    with connected(on, board_options, terminal) as board:
+        results = print_results(run_each(board, requests, subject), terminal, as_json=as_json)
+    if len(results) > 1 and not as_json:
+        from ranon.reports.result import side_by_side
+
+        show("", side_by_side(results))
+    return status_of(results)

@@ -1,0 +1,77 @@
+from typing import Any
+
+import click
+
+from ranon.cli.console import print_error, print_json, show
+from ranon.cli.options import board_options, output_options, take_board_options
+from ranon.records.printable import printable
+
+
+@click.group("runs")
+def command() -> None:
+    """Look at stored runs. RUN is an id, a unique prefix of one, or `last`."""
+
+
+@command.command("list")
+@click.option("--limit", type=click.IntRange(min=0), default=50, show_default=True, help="0 lists them all.")
+@output_options
+def list_runs(limit: int, as_json: bool) -> None:
+    """List stored runs, newest first."""
+    from ranon.reports.result import history
+    from ranon.store.runs import list_results
+
+    results, damaged = list_results()
+    for error in damaged:
+        print_error(error)
+    shown = results[: limit or None]
+    if as_json:
+        for result in shown:
+            print_json(result)
+    elif results:
+        show(history(shown))
+    else:
+        click.echo("No runs yet. Try: ranon demo", err=True)
+    if len(shown) < len(results):
+        click.echo(
+            f"{len(results) - len(shown):,} older runs are not shown; --limit 0 lists them all.", err=True
+        )
+
+
+@command.command("show")
+@click.argument("run")
+@click.option("--layers", is_flag=True, help="List every layer, with its device and time.")
+@click.option("--logs", is_flag=True, help="Print what each step wrote on the board.")
+@output_options
+def show_run(run: str, layers: bool, logs: bool, as_json: bool) -> None:
+    """Show a stored result."""
+    from ranon.reports.result import describe_layers, describe_result
+    from ranon.store.runs import find_run, load_evidence, load_result
+
+    folder = find_run(run)
+    result = load_result(folder)
+    if as_json:
+        print_json(result)
+    else:
+        show(*describe_result(result), *(["", describe_layers(result)] if layers else []))
+    for job in load_evidence(folder).jobs if logs else []:
+        for step in filter(lambda step: step.argv, job.steps):
+            lines = [f"--- {job.name}, step {step.name}: {step.status}", *job.log(step.name).splitlines()]
+            click.echo("\n".join(map(printable, lines)), err=as_json)
+
+
+@command.command("collect")
+@click.argument("board")
+@board_options
+@output_options
+def collect_runs(board: str, as_json: bool, **options: Any) -> int:
+    """Fetch the results that a cut link left on BOARD. Waits for a job that is still running."""
+    from ranon.cli.results import print_results, status_of
+    from ranon.cli.terminal import Terminal, connected
+    from ranon.workflows.collect import collect
+
+    terminal = Terminal()
+    with connected(board, take_board_options(options), terminal) as connection:
+        results = print_results(collect(connection), terminal, as_json=as_json)
+    if not results:
+        click.echo(printable(f"No result is waiting on {connection.name}."), err=True)
+    return status_of(results)

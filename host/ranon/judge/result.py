@@ -1,0 +1,160 @@
+"""Puts a result together from the evidence and the runtime's reading of it."""
+
+from ranon.judge import findings
+from ranon.judge.activity import judge_activity
+from ranon.judge.conditions import Surroundings
+from ranon.judge.failure import judge_failure
+from ranon.judge.statistics import noise_findings, summarise_latency
+from ranon.judge.verdict import judge_gate, judge_verdict, summarise_placement
+from ranon.records.errors import BAD_USAGE, FINE, MODEL_FAULT, UNPROVEN, worst_status
+from ranon.records.evidence import Evidence, JobEvidence
+from ranon.records.finding import Finding
+from ranon.records.outputs import Outputs
+from ranon.records.reading import Reading
+from ranon.records.result import Latency, Memory, ModelIdentity, Result, RuntimeIdentity, Timing, Transfer
+
+_SEVERITIES = ("error", "warning", "note")
+_STATUS_OF_CODE = {
+    findings.NOTHING_ON_DEVICE.code: MODEL_FAULT,
+    findings.GATE_FAILED.code: MODEL_FAULT,
+    findings.GATE_UNPROVEN.code: UNPROVEN,
+    findings.BAD_USAGE.code: BAD_USAGE,
+}
+_WHY_UNKNOWN = {
+    "placement": "The runtime reported none.",
+    "layers": "The runtime gave no list of layers; --profile asks for one.",
+    "precision": "Neither the runtime nor the model file states it.",
+    "runtime.version": "The runtime did not state it.",
+    "latency_ms.median": "The tool gives no samples.",
+    "latency_ms.median_ci95": "There are too few samples.",
+    "timing.load_ms": "The runtime does not report it.",
+    "timing.first_inference_ms": "The runtime does not report it.",
+    "timing.throughput_per_s": "The runtime does not say how long the timed loop took.",
+    "memory.peak_rss_bytes": "The model did not run as a process on the board.",
+    "cpu.board_fraction": "The timed window was too short for the kernel's CPU accounting.",
+    "power.mean_w": "The board has no readable power rail that covers all of it.",
+}
+
+
+def _add_timing(result: Result, reading: Reading) -> None:
+    if reading.samples_ms:
+        result.latency_ms = summarise_latency(reading.samples_ms, reading.scope)
+    else:
+        result.latency_ms = reading.tool_latency or Latency()
+    count = result.latency_ms.count
+    result.timing = Timing(
+        load_ms=reading.load_ms,
+        first_inference_ms=reading.first_inference_ms,
+        warmup_count=len(reading.warmup_ms) if reading.warmup_ms or reading.cpu_s is not None else None,
+        timed_s=reading.timed_s,
+        throughput_per_s=count / reading.timed_s if count and reading.timed_s else None,
+        breakdown_ms=reading.breakdown_ms,
+    )
+    result.pacing = pacing = reading.pacing
+    if pacing and pacing.missed_deadlines:
+        message = f"{pacing.missed_deadlines} of {count} inferences missed their deadline at {pacing.rate_per_s:g}/s."
+        result.findings.append(findings.DEADLINES_MISSED(message))
+    if reading.samples_ms and not result.simulated:
+        result.findings += noise_findings(reading.samples_ms)
+
+
+def _add_sampled(result: Result, reading: Reading, job: JobEvidence) -> None:
+    step = next(step for step in job.steps if step.measured)
+    result.memory = Memory.model_validate({"peak_rss_bytes": step.peak_rss_bytes, **reading.memory})
+    if not job.timed:
+        return
+    series = job.series()
+    result.activity = judge_activity(
+        series, job.timed, job.baseline, [result.device] if result.device else []
+    )
+    result.activity.update(reading.activity)
+    around = Surroundings(series, job.timed, job.baseline)
+    result.cpu = around.cpu(reading, result.board.cpu_count)
+    result.memory.min_available_bytes = around.least_free_memory()
+    result.power = around.power(reading.supply_rails, result.timing.throughput_per_s)
+    result.sensors = around.gauges()
+    if not result.simulated:
+        result.findings += around.warnings(result.cpu)
+
+
+def _bystanders(result: Result) -> list[Finding]:
+    used = {result.device, *(layer.device for layer in result.layers or [])}
+    shares = {
+        name: a.busy_fraction or a.awake_fraction for name, a in result.activity.items() if name not in used
+    }
+    return [
+        findings.OTHER_DEVICE_ACTIVE(f"{name} was awake for {share:.0%} of the timed window.")
+        for name, share in shares.items()
+        if share and share > 0.05
+    ]
+
+
+def _add_verdict(result: Result, evidence: Evidence, reading: Reading) -> None:
+    ruling = judge_verdict(
+        evidence.device, reading.placement, result.activity.get(evidence.device), completed=True
+    )
+    result.verdict = ruling.verdict
+    result.findings += [*ruling.findings, *_bystanders(result)]
+    if gate := judge_gate(evidence.request.require, ruling.verdict):
+        result.findings.append(gate)
+    asked = evidence.request.precision
+    if asked and reading.precision and asked != reading.precision:
+        result.findings.append(
+            findings.PRECISION_DIFFERS(f"{asked} was asked for, and it ran in {reading.precision}.")
+        )
+    result.outputs = evidence.outputs.outputs if evidence.outputs else Outputs(reason="No check was made.")
+    result.findings += evidence.outputs.findings if evidence.outputs else []
+    statuses = [_STATUS_OF_CODE.get(finding.code, FINE) for finding in result.findings]
+    result.exit_status = worst_status(
+        [*statuses, MODEL_FAULT if result.outputs.status == "mismatch" else FINE]
+    )
+
+
+def _unknowns(result: Result) -> dict[str, str]:
+    def value_at(path: str) -> object:
+        value: object = result
+        for name in path.split("."):
+            value = getattr(value, name)
+        return value
+
+    unknown = {path: why for path, why in _WHY_UNKNOWN.items() if value_at(path) is None}
+    if result.status != "ok":
+        return dict.fromkeys(["verdict", *unknown], "The run did not finish.")
+    if result.verdict == "cpu" and "placement" in unknown:
+        unknown["placement"] = "The CPU was asked for, so there is nothing to place."
+    return unknown
+
+
+def judge_run(evidence: Evidence, reading: Reading) -> Result:
+    claim = reading.placement
+    result = Result(
+        id=evidence.id,
+        created=evidence.created,
+        status="ok",
+        exit_status=FINE,
+        simulated=evidence.simulated or reading.simulated,
+        board=evidence.board,
+        model=ModelIdentity.model_validate(evidence.model, from_attributes=True),
+        runtime=RuntimeIdentity(name=evidence.runtime, version=reading.version),
+        device=evidence.device,
+        precision=reading.precision,
+        placement=summarise_placement(claim) if claim and evidence.device != "cpu" else None,
+        layers=claim.layers if claim and claim.layers else None,
+        inputs=evidence.inputs,
+        conditions={"ranon": evidence.ranon_version, **evidence.conditions, **reading.conditions},
+        facts=reading.facts,
+        transfer=Transfer(sent_bytes=evidence.sent_bytes),
+        findings=[*evidence.findings, *reading.findings],
+    )
+    if failure := judge_failure(evidence, reading):
+        result.status, result.exit_status = failure.status, failure.exit_status
+        result.outputs = Outputs(reason="The run did not finish.")
+        result.findings = [failure.finding, *(found for found in result.findings if found != failure.finding)]
+    else:
+        assert evidence.measurement
+        _add_timing(result, reading)
+        _add_sampled(result, reading, evidence.measurement)
+        _add_verdict(result, evidence, reading)
+    result.findings.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
+    result.unknown = _unknowns(result)
+    return result

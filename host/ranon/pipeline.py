@@ -1,0 +1,123 @@
+"""The one way through: connect, prepare, run jobs, decode, read, judge, store."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ranon.board.inventory import resolve_board
+from ranon.judge.failure import failure_finding
+from ranon.judge.result import judge_run
+from ranon.records.errors import ModelError, RanonError
+from ranon.records.evidence import Evidence
+from ranon.records.model import Inputs, Tensors
+from ranon.records.observer import Observer
+from ranon.records.request import RunRequest
+from ranon.records.result import Result
+from ranon.runtimes.registry import runtime_named
+from ranon.stages.bench import BoardRun
+from ranon.stages.choose import choose
+from ranon.stages.conclude import conclude, read_evidence
+from ranon.stages.connection import Connection
+from ranon.stages.model import Subject, open_subject
+from ranon.stages.reference import check_run
+from ranon.store.runs import draft, save_run
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, after the job was stopped and what there was of the run was stored."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+
+def connect(on: str, options: Mapping[str, Any], observer: Observer) -> Connection:
+    return Connection(*resolve_board(on, options), observer)
+
+
+def run(board: Connection, request: RunRequest, subject: Subject | None = None) -> Result:
+    """A model's fault is a stored result. Bad usage, or a lab's fault before the board answers, is raised."""
+    subject = subject or open_subject(request)
+    with _begun(board, request, subject) as current:
+        try:
+            _gather(current)
+        except KeyboardInterrupt:
+            if not current.jobs:
+                raise
+            raise Interrupted(finish(board, current.evidence, current.folder, current.used_inputs)) from None
+        current.evidence.sent_bytes, board.agent.sent_bytes = board.agent.sent_bytes, 0
+        return finish(board, current.evidence, current.folder, current.used_inputs)
+
+
+def finish(board: Connection, evidence: Evidence, folder: Path, inputs: Inputs | None) -> Result:
+    """All that follows the board's work. `runs collect` enters here."""
+    runtime = runtime_named(evidence.runtime)
+    runtime.decode(evidence)
+    reading = read_evidence(evidence)
+    if evidence.measurement and evidence.measurement.status == "ok" and not reading.failure:
+        board.observer.progress("Checking the outputs")
+        evidence.outputs = check_run(
+            evidence,
+            runtime.outputs(evidence),
+            inputs,
+            reading.precision or evidence.model.precision,
+            lambda device: _reference_run(board, evidence, inputs, device),
+        )
+    result = judge_run(evidence, reading)
+    save_run(folder, evidence, result)
+    return result
+
+
+@dataclass(frozen=True)
+class Trial:
+    result: Result
+    outputs: list[Tensors] | None
+
+
+def trial(board: Connection, request: RunRequest, subject: Subject | None = None) -> Trial:
+    """A run that is neither checked nor stored, for workflows that make many and judge for themselves."""
+    with _begun(board, request, subject or open_subject(request)) as current:
+        current.collectable = False
+        _gather(current)
+        current.runtime.decode(current.evidence)
+        result = conclude(current.evidence)
+        return Trial(result, current.runtime.outputs(current.evidence) if result.status == "ok" else None)
+
+
+@contextlib.contextmanager
+def _begun(board: Connection, request: RunRequest, subject: Subject) -> Iterator[BoardRun]:
+    choice = choose(request, subject.model, board.report)
+    with board.lease(subject.model.name) as token, draft() as folder:
+        current = BoardRun(board, token, folder, request, subject, choice)
+        try:
+            yield current
+        except (RanonError, KeyboardInterrupt) as error:
+            # A measurement that could not be stored stays on the board, for `runs collect`.
+            if isinstance(error, Interrupted) or not (current.evidence.measurement and current.collectable):
+                current.forget()
+            raise
+        current.forget()
+
+
+def _gather(current: BoardRun) -> None:
+    try:
+        current.runtime.run(current)
+    except ModelError as error:
+        current.evidence.failure = failure_finding(error)
+
+
+def _reference_run(
+    board: Connection, evidence: Evidence, inputs: Inputs | None, device: str
+) -> list[Tensors]:
+    """The same model and inputs on another device, without the options that steer the run under test."""
+    kept = {"model", "runtime", "inputs", "shapes", "preprocess", "seed", "plugins", "wheels", "timeout"}
+    fields = evidence.request.model_dump(include=kept)
+    request = RunRequest.model_validate(
+        {**fields, "device": device, "iterations": 1, "warmup": 0, "profile": False}
+    )
+    done = trial(board, request, Subject(evidence.model, inputs))
+    if not done.outputs:
+        why = done.result.findings[0].message if done.result.findings else "It gave no outputs."
+        raise ModelError(f"The reference run on {device} failed. {why}")
+    return done.outputs

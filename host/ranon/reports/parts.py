@@ -1,0 +1,131 @@
+"""The pieces that every terminal report is made of. All text from outside passes through `printable`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from rich.console import Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from ranon.records.finding import Finding
+from ranon.records.outputs import Outputs, TensorCheck
+from ranon.records.placement import Placement
+from ranon.records.printable import printable
+from ranon.records.result import Activity, Histogram, Latency
+from ranon.records.units import counted, format_ms
+
+COLOURS = {
+    **dict.fromkeys(("full", "cpu", "match"), "green"),
+    **dict.fromkeys(("partial", "unproven", "unchecked", "warning"), "yellow"),
+    **dict.fromkeys(("none", "mismatch", "failed", "timeout", "cancelled", "error"), "red"),
+    "note": "cyan",
+}
+_BARS = "▁▂▃▄▅▆▇█"
+_TENSORS_SHOWN = 4
+Lines = Sequence[str | Text]
+
+
+def word(state: str, shown: str | None = None) -> Text:
+    """A verdict, a status or a severity, in its colour."""
+    return Text(printable(shown or state), f"bold {COLOURS.get(state, '')}")
+
+
+def _text(content: object) -> Text:
+    return content if isinstance(content, Text) else Text(printable(content))
+
+
+def sections(rows: Mapping[str, Lines]) -> Table:
+    """Headings down the left, each with its lines. One with no lines is left out."""
+    grid = Table.grid(Column(style="bold", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for heading, lines in rows.items():
+        if lines:
+            grid.add_row(_text(heading), Group(*map(_text, lines)))
+    return grid
+
+
+def table(rows: Sequence[Mapping[str, object]]) -> Table:
+    columns = (Column(_text(heading), overflow="fold") for heading in rows[0])
+    drawn = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        drawn.add_row(*(_text("-" if cell is None else cell) for cell in row.values()))
+    return drawn
+
+
+def findings_block(findings: Iterable[Finding]) -> list[RenderableType]:
+    grid = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for finding in findings:
+        message = Text.assemble(printable(finding.message), (f" [{printable(finding.code)}]", "dim"))
+        grid.add_row(word(finding.severity), Group(message, Text(f"Fix: {printable(finding.fix)}", "dim")))
+    return ["", grid] if grid.row_count else []
+
+
+def _sparkline(histogram: Histogram) -> Text:
+    tallest = max(histogram.counts) or 1
+    bars = "".join(_BARS[(count * len(_BARS) - 1) // tallest] if count else " " for count in histogram.counts)
+    above = f", and {histogram.above:,} slower" if histogram.above else ""
+    return Text.assemble(
+        (f"{format_ms(histogram.low)} ", "dim"),
+        (bars, "cyan"),
+        (f" {format_ms(histogram.high)}{above}", "dim"),
+    )
+
+
+def latency_lines(latency: Latency) -> Lines:
+    figures = {name: getattr(latency, name) for name in ("min", "mean", "p90", "p99", "max")}
+    if latency.basis == "tool_average":
+        name = "mean" if latency.median is None else "median"
+        lead, rest = getattr(latency, name), f" {name}, as the tool gave it: there are no raw samples"
+        figures.pop(name, None)
+    else:
+        interval = latency.median_ci95
+        within = f" (95% CI {format_ms(interval[0])} to {format_ms(interval[1])})" if interval else ""
+        lead, rest = latency.median, f" median{within} of {counted(latency.count or 0, 'inference')}"
+    if lead is None:
+        return []
+    others = "  ".join(f"{name} {format_ms(value)}" for name, value in figures.items() if value is not None)
+    histogram = [_sparkline(latency.histogram)] if latency.histogram else []
+    scope = (
+        [Text(printable(f"timed: {latency.scope}"), "dim")]
+        if latency.scope not in (None, "inference call")
+        else []
+    )
+    return [Text.assemble((format_ms(lead), "bold"), rest), *histogram, *filter(None, [others]), *scope]
+
+
+def placement_lines(placement: Placement | None, device: str | None) -> Lines:
+    if placement is None:
+        return []
+    parts = [
+        f"{counted(placement.on_device, placement.unit)} on {device or 'the device'}",
+        f"{placement.off_device:,} off it",
+    ]
+    parts += [f"{placement.unplaced:,} not known"] if placement.unplaced else []
+    parts += [counted(placement.conversions, "conversion")] if placement.conversions else []
+    return [", ".join(parts) + ("" if placement.complete else "; the list is not complete")]
+
+
+def activity_lines(activity: Mapping[str, Activity]) -> Lines:
+    def line(name: str, one: Activity) -> str:
+        shares = {"busy": one.busy_fraction, "awake": one.awake_fraction}
+        parts = [f"{what} {share:.0%} of the time" for what, share in shares.items() if share]
+        parts += [counted(one.events, "event")] if one.events else []
+        return ", ".join([f"{name} {one.state}", *parts]) + (f": {one.reason}" if one.reason else "")
+
+    return [line(name, one) for name, one in activity.items()]
+
+
+def _tensor_line(tensor: TensorCheck) -> str:
+    cosine = [f"cosine {tensor.cosine:.6f}"] if tensor.cosine is not None else []
+    error = [f"largest error {tensor.max_abs_error:.3g}"] if tensor.max_abs_error is not None else []
+    problem = [tensor.problem] if tensor.problem else []
+    return f"{tensor.name}: {', '.join([*problem, *cosine, *error]) or tensor.status}"
+
+
+def output_lines(outputs: Outputs | None) -> Lines:
+    if outputs is None:
+        return []
+    if outputs.status == "unchecked":
+        return [Text.assemble(word("unchecked"), printable(f": {outputs.reason}" if outputs.reason else ""))]
+    tensors = sorted(outputs.tensors, key=lambda tensor: tensor.status != "mismatch")
+    more = [f"and {len(tensors) - _TENSORS_SHOWN} more"] if len(tensors) > _TENSORS_SHOWN else []
+    heading = Text.assemble(word(outputs.status), printable(f" with {outputs.reference}"))
+    return [heading, *map(_tensor_line, tensors[:_TENSORS_SHOWN]), *more]

@@ -1,0 +1,158 @@
+"""Results for a terminal: the verdict first, then latency, memory, outputs and findings."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from ranon.records.printable import printable
+from ranon.records.result import Result
+from ranon.records.units import format_bytes, format_ms
+from ranon.reports import parts
+
+_MEANINGS = {
+    "full": "all of it ran on {device}",
+    "partial": "only part of it ran on {device}",
+    "none": "nothing ran on {device}",
+    "unproven": "the evidence does not show where it ran",
+    "cpu": "it ran on the CPU, as asked",
+    "failed": "it did not run to the end",
+    "timeout": "it was stopped at its deadline",
+    "cancelled": "it was stopped",
+}
+_SLOWEST_SHOWN = 3
+
+
+def _headline(result: Result) -> Text:
+    state = result.verdict or result.status
+    line = Text.assemble(parts.word(state, state.upper()), " ", _MEANINGS[state].format(device=result.device))
+    if result.outputs.status == "mismatch":
+        line.append_text(Text.assemble(", but ", parts.word("mismatch", "its output is wrong")))
+    return line.append(" (simulated)", "bold magenta") if result.simulated else line
+
+
+def _subject(result: Result) -> str:
+    runtime = " ".join(filter(None, [result.runtime.name, result.runtime.version]))
+    settings = ", ".join(filter(None, [runtime, result.device, result.precision]))
+    return printable(f"{result.model.name} on {result.board.name} ({settings})")
+
+
+def _joined(*pieces: str | float | None) -> parts.Lines:
+    line = ", ".join(piece for piece in pieces if piece and isinstance(piece, str))
+    return [line] if line else []
+
+
+def _latency(result: Result) -> parts.Lines:
+    timing, lines = result.timing, parts.latency_lines(result.latency_ms)
+    caveat = (
+        [Text("simulated: this says nothing of the target's speed", "magenta")] if result.simulated else []
+    )
+    paced = result.pacing
+    return lines and [
+        *caveat,
+        *lines,
+        *_joined(
+            timing.throughput_per_s and f"{timing.throughput_per_s:,.1f} a second",
+            timing.load_ms and f"load {format_ms(timing.load_ms)}",
+            timing.first_inference_ms and f"first inference {format_ms(timing.first_inference_ms)}",
+            paced and f"{paced.missed_deadlines:,} missed deadlines at {paced.rate_per_s:g} a second",
+        ),
+        *_joined(
+            *(f"{name.replace('_', ' ')} {format_ms(ms)}" for name, ms in timing.breakdown_ms.items() if ms)
+        ),
+    ]
+
+
+def _resources(result: Result) -> dict[str, parts.Lines]:
+    memory, cpu, power = result.memory, result.cpu, result.power
+    sizes = {"peak": memory.peak_rss_bytes, "flash": memory.flash_bytes, "RAM": memory.ram_bytes}
+    sizes["left free on the board"] = memory.min_available_bytes
+    hottest = max(
+        (s.max for name, s in result.sensors.items() if name.startswith("temperature.")), default=None
+    )
+    return {
+        "Memory": _joined(*(f"{format_bytes(size)} {what}" for what, size in sizes.items() if size)),
+        "CPU": _joined(
+            cpu.model_cores is not None and f"{cpu.model_cores:.2f} cores for the model",
+            cpu.board_fraction is not None and f"the whole board {cpu.board_fraction:.0%} busy",
+            hottest and f"hottest sensor {hottest:.0f} C",
+        ),
+        "Power": _joined(
+            power.mean_w and f"{power.mean_w:.2f} W",
+            power.idle_w and f"{power.idle_w:.2f} W idle",
+            power.energy_per_inference_j and f"{power.energy_per_inference_j * 1000:.4g} mJ an inference",
+        ),
+    }
+
+
+def _slowest(result: Result) -> parts.Lines:
+    timed = sorted(
+        ((x.time_ms, x.name, x.device) for x in result.layers or [] if x.time_ms), key=lambda t: -t[0]
+    )
+    return [f"{format_ms(ms)} {name} ({device})" for ms, name, device in timed[:_SLOWEST_SHOWN]]
+
+
+def describe_result(result: Result) -> list[RenderableType]:
+    rows = {
+        "Placement": parts.placement_lines(result.placement, result.device),
+        "Activity": parts.activity_lines(result.activity),
+        "Latency": _latency(result),
+        "Slowest": _slowest(result),
+        **_resources(result),
+        "Outputs": parts.output_lines(result.outputs) if result.status == "ok" else [],
+    }
+    body = ["", parts.sections(rows)] if any(rows.values()) else []
+    subject = Text.assemble(_subject(result), (f"  run {result.id}" if result.runtime.name else "", "dim"))
+    return [_headline(result), subject, *body, *parts.findings_block(result.findings)]
+
+
+def describe_layers(result: Result) -> RenderableType:
+    rows = [
+        {
+            "Layer": layer.name,
+            "Op": layer.op,
+            "Device": layer.device,
+            "Role": layer.role.replace("_", " "),
+            "Time": f"{layer.cycles:,} cycles"
+            if layer.cycles
+            else layer.time_ms and format_ms(layer.time_ms),
+        }
+        for layer in result.layers or []
+    ]
+    return (
+        parts.table(rows) if rows else "This run has no list of layers; `ranon run --profile` asks for one."
+    )
+
+
+def _summary(result: Result) -> dict[str, object]:
+    state, latency = result.verdict or result.status, result.latency_ms
+    average = f"{format_ms(latency.mean)} (average)" if latency.mean else None
+    return {
+        "Device": " ".join(filter(None, [result.device, result.precision])) or None,
+        "Verdict": parts.word(state, f"{state} (simulated)" if result.simulated else state),
+        "Median": format_ms(latency.median) if latency.median else average,
+        "Outputs": parts.word(result.outputs.status),
+    }
+
+
+def side_by_side(results: Sequence[Result]) -> RenderableType:
+    def row(result: Result) -> dict[str, object]:
+        p99, peak = result.latency_ms.p99, result.memory.peak_rss_bytes
+        return {**_summary(result), "p99": p99 and format_ms(p99), "Peak memory": peak and format_bytes(peak)}
+
+    return parts.table([row(result) for result in results])
+
+
+def history(results: Sequence[Result]) -> RenderableType:
+    def row(result: Result) -> dict[str, object]:
+        when = datetime.fromisoformat(result.created).astimezone().strftime("%Y-%m-%d %H:%M")
+        return {
+            "Run": result.id,
+            "When": when,
+            "Model": result.model.name,
+            "Board": result.board.name,
+            **_summary(result),
+        }
+
+    return parts.table([row(result) for result in results])

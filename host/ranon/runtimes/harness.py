@@ -1,0 +1,144 @@
+"""The host's side of ranon_agent.runners.harness: the job that it runs, and the files that it leaves."""
+
+import json
+import math
+from array import array
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ranon.judge import findings
+from ranon.records.evidence import Evidence, JobEvidence
+from ranon.records.job import JOB_FOLDER, Archive, Blob, Job, Step
+from ranon.records.model import Tensors
+from ranon.records.reading import Reading
+from ranon.records.result import Pacing
+from ranon.runtimes.base import Run
+
+MEASURE, PROFILE = "measure", "profile"
+HONOURS = frozenset({"rate"})
+Files = Mapping[str, Path | bytes | Blob | Archive]
+
+
+def model_files(run: Run) -> tuple[str, dict[str, Path]]:
+    """The model's path in a job, and its files with their companions."""
+    folder = run.request.model.parent
+    names = [run.request.model.name, *run.model.companions]
+    return f"model/{names[0]}", {f"model/{name}": folder / name for name in names}
+
+
+def plugin_files(run: Run) -> dict[str, Path]:
+    return {f"plugins/{index}/{path.name}": path for index, path in enumerate(run.request.plugins)}
+
+
+def wants_profile(run: Run) -> bool:
+    return run.device != "cpu" if run.request.profile is None else run.request.profile
+
+
+def _packed(samples: list[Tensors]) -> tuple[list[list[dict[str, Any]]], bytes]:
+    index: list[list[dict[str, Any]]] = []
+    chunks, offset = [], 0
+    for sample in samples:
+        index.append([])
+        for name, values in sample.items():
+            chunks.append(values.tobytes())
+            entry = {"name": name, "dtype": values.dtype.name, "shape": values.shape}
+            index[-1].append({**entry, "offset": offset, "size": values.nbytes})
+            offset += values.nbytes
+    return index, b"".join(chunks)
+
+
+def harness_job(
+    run: Run,
+    runner: str,
+    plan: Mapping[str, Any],
+    files: Files,
+    *,
+    samples: list[Tensors] | None = None,
+    env: Mapping[str, str] | None = None,
+    profile: bool = False,
+) -> Job:
+    """`plan` reaches the runner's Session. Archives among `files` go first on its module path."""
+    request = run.request
+    index, data = _packed(run.inputs().samples if samples is None else samples)
+    loop = {"iterations": request.iterations, "duration_s": request.duration, "warmup": request.warmup}
+    whole_plan = {**plan, **loop, "rate": request.rate, "samples": index}
+    archives = ":".join(
+        f"{JOB_FOLDER}/{name}" for name, content in files.items() if isinstance(content, Archive)
+    )
+    step = Step(
+        name=MEASURE, runner=runner, env=dict(env or {}), prepend={"PYTHONPATH": archives} if archives else {}
+    )
+    steps = [step.model_copy(update={"measured": True})]
+    if profile:
+        steps.append(step.model_copy(update={"name": PROFILE, "argv": [PROFILE], "optional": True}))
+    return Job(
+        name=MEASURE,
+        steps=steps,
+        files={**files, "plan.json": json.dumps(whole_plan).encode(), "inputs.bin": data},
+        fetch=["report.json", "profile.json", "*.f64", "outputs.bin"],
+    )
+
+
+def harness_report(evidence: Evidence, name: str = "report.json") -> dict[str, Any]:
+    job = evidence.job(MEASURE)
+    return (job.parsed(name) if job else None) or {}
+
+
+def _milliseconds(job: JobEvidence, path: str) -> list[float]:
+    data = job.data(path) or b""
+    return [seconds * 1000 for seconds in array("d", data[: len(data) // 8 * 8])]
+
+
+def _read_error(reading: Reading, report: dict[str, Any]) -> None:
+    phase, error = report["phase"], report["error"]
+    said = " ".join(error["message"].split()) or error["type"]
+    said = said if len(said) < 600 else f"{said[:200]} ... {said[-400:]}"
+    if phase == "import":
+        reading.failure, reading.blame = (
+            findings.RUNTIME_UNUSABLE(f"The runtime did not start: {said}"),
+            "lab",
+        )
+    elif "No space left on device" in said:
+        reading.failure = findings.LAB_FAULT("The board's disk is full.", "Free some space there.")
+        reading.blame = "lab"
+    elif phase == "load":
+        reading.failure = findings.LOAD_FAILED(f"The model did not load: {said}")
+    else:
+        reading.failure = findings.RUN_FAILED(f"Inference failed: {said}")
+
+
+def read_harness(evidence: Evidence) -> Reading:
+    """All that every runner reports. The runtime adds its version, placement and the vendor's words."""
+    reading, job, report = Reading(), evidence.job(MEASURE), harness_report(evidence)
+    if "error" in report:
+        _read_error(reading, report)
+    elif job and report.get("phase") == "done":
+        reading.samples_ms = _milliseconds(job, "latencies.f64")
+        reading.warmup_ms = _milliseconds(job, "warmup.f64")
+        reading.load_ms, reading.first_inference_ms = report["load_s"] * 1000, report["first_s"] * 1000
+        reading.timed_s, reading.cpu_s = report["timed_s"], report["cpu_s"]
+        reading.memory["peak_rss_bytes"] = report["peak_rss_bytes"]
+        if rate := evidence.request.rate:
+            reading.pacing = Pacing(rate_per_s=rate, missed_deadlines=report["missed_deadlines"])
+    elif job and job.status == "ok":
+        reading.failure = findings.RUN_FAILED("The runtime ended the process before the model had run.")
+    return reading
+
+
+def harness_outputs(evidence: Evidence) -> list[Tensors] | None:
+    import numpy as np
+
+    job, index = evidence.job(MEASURE), harness_report(evidence).get("outputs")
+    data = job.data("outputs.bin") if job else None
+    if data is None or not index:
+        return None
+    return [
+        {
+            entry["name"]: np.frombuffer(
+                data, entry["dtype"], math.prod(entry["shape"]), entry["offset"]
+            ).reshape(entry["shape"])
+            for entry in sample
+        }
+        for sample in index
+    ]

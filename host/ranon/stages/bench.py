@@ -1,0 +1,189 @@
+"""Runs a runtime's jobs on a leased board, and gathers their evidence."""
+
+import contextlib
+import dataclasses
+import glob
+import shlex
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from ranon.board import jobs
+from ranon.board.sensors import JOB_SENSORS
+from ranon.board.transfer import send_files
+from ranon.records.errors import LabError, LinkError, RanonError, UsageError
+from ranon.records.evidence import Evidence, JobEvidence
+from ranon.records.job import BASELINE, COOL, Archive, Condition, Job, Step
+from ranon.records.model import Inputs, TensorSpec
+from ranon.records.request import RunRequest
+from ranon.runtimes.base import Bench, Run, Runtime
+from ranon.stages.connection import Connection
+from ranon.stages.model import Subject, inputs_for
+from ranon.stages.survey import board_conditions
+from ranon.store.runs import job_folder, new_run_id, store_id
+
+_MEASURE_TIMEOUT_S = 600.0
+_BUILD_TIMEOUT_S = 7200.0  # TensorRT can take an hour on a small Jetson.
+_SETTLE_TIMEOUT_S = 3.0
+_BASELINE_S = 0.3
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+class BoardBench(Bench):
+    """A job's id is the bench's, its number and its name, so that a run can be put together again later."""
+
+    def __init__(self, connection: Connection, token: str, folder: Path) -> None:
+        self.spec, self.facts, self.report = connection.spec, connection.facts, connection.report
+        self.observer, self.folder = connection.observer, folder
+        self.id = new_run_id()
+        self.jobs: list[JobEvidence] = []
+        self._connection, self._agent, self._token = connection, connection.agent, token
+        self._job_ids: list[str] = []
+
+    def _timeout_s(self, job: Job) -> float:
+        return _MEASURE_TIMEOUT_S
+
+    def _note(self) -> str:
+        return ""
+
+    def submit(self, job: Job) -> JobEvidence:
+        job_id = f"{self.id}.{len(self._job_ids):03}.{job.name}"
+        files = send_files(self._agent, self._token, job.files)
+        self._job_ids.append(job_id)
+        folder = job_folder(self.folder, job.name)
+        try:
+            jobs.submit_job(
+                self._agent,
+                job,
+                files,
+                job_id=job_id,
+                token=self._token,
+                timeout_s=self._timeout_s(job),
+                sensors=[*self._connection.sensors, *JOB_SENSORS] if job.measured else [],
+                note=self._note(),
+            )
+            done = jobs.await_job(self._agent, job_id, job.name, folder)
+        except KeyboardInterrupt:
+            self.observer.progress("Stopping the job")
+            with contextlib.suppress(RanonError):
+                jobs.cancel_job(self._agent, job_id)
+                self.jobs.append(jobs.await_job(self._agent, job_id, job.name, folder))
+            raise
+        if done.status == "lost":
+            name = self._connection.name
+            if "disk is full" in (done.error or ""):
+                raise self._agent.disk_full()
+            raise LabError(f"The job on {name} was lost: {done.error}.", "Run again.")
+        self.jobs.append(done)
+        return done
+
+    def forget(self) -> None:
+        """Clears the jobs off the board. Over a broken link they stay, for `runs collect`."""
+        if not self._agent.link.is_closed:
+            with contextlib.suppress(RanonError):
+                jobs.forget_jobs(self._agent, self._job_ids)
+
+
+class BoardRun(BoardBench, Run):
+    def __init__(
+        self,
+        connection: Connection,
+        token: str,
+        folder: Path,
+        request: RunRequest,
+        subject: Subject,
+        choice: tuple[Runtime, str],
+    ) -> None:
+        super().__init__(connection, token, folder)
+        self.request, self.model = request, subject.model
+        self.runtime, self.device = choice
+        self.used_inputs = subject.inputs
+        self.collectable = True
+        self.evidence = Evidence(
+            id=self.id,
+            created=timestamp(),
+            origin=store_id(),
+            resource=connection.agent.attachment.resource,
+            ranon_version=version("ranon"),
+            request=request,
+            board=self.report.board,
+            model=self.model,
+            runtime=self.runtime.name,
+            device=self.device,
+            simulated=self.report.simulated,
+            inputs=subject.inputs.info if subject.inputs else None,
+            conditions=board_conditions(self.facts),
+        )
+        self.evidence.jobs = self.jobs
+
+    def inputs(self, specs: Sequence[TensorSpec] | None = None) -> Inputs:
+        if specs is not None:
+            self.used_inputs = inputs_for(self.request, specs)
+        if self.used_inputs is None:
+            raise UsageError(
+                f"{self.model.name} does not say what inputs it takes.",
+                "Give its source model with --reference.",
+            )
+        self.evidence.inputs = self.used_inputs.info
+        return self.used_inputs
+
+    def provide(self, package: str) -> dict[str, Archive]:
+        if package in self.facts.modules:
+            return {}
+        from ranon.board.provision import wheels_for
+
+        wheels = wheels_for(
+            package, self.facts, self.request.wheels, self.observer, without=self.facts.modules
+        )
+        return {f"wheels/{wheel.name}": Archive(wheel) for wheel in wheels}
+
+    def _timeout_s(self, job: Job) -> float:
+        request = self.request
+        if request.timeout:
+            spent_s = sum(
+                step.end - step.start for done in self.jobs if not done.cached for step in done.steps
+            )
+            return max(0.0, request.timeout - spent_s)
+        paced_s = (request.iterations or 0) / request.rate if request.rate else 0.0
+        return _MEASURE_TIMEOUT_S + (request.duration or paced_s) if job.measured else _BUILD_TIMEOUT_S
+
+    def _note(self) -> str:
+        self.evidence.sent_bytes = self._agent.sent_bytes
+        return self.evidence.model_dump_json(exclude={"jobs"}) if self.collectable else ""
+
+    def _preliminaries(self) -> list[Step]:
+        readable = [channel for channel in self.facts.channels if not channel.error]
+        steps = []
+        if (limit := self.request.start_below) is not None:
+            zones = [channel.name for channel in readable if channel.quantity == "temperature"]
+            if not zones:
+                raise LabError(
+                    f"{self._connection.name} has no readable temperature.", "Leave out --start-below."
+                )
+            steps.append(
+                Step(name=COOL, until=[Condition(channels=glob.escape(z), below=limit) for z in zones])
+            )
+        own = [channel for channel in self.facts.channels if channel.device == self.device]
+        awake = [Condition(channels=glob.escape(c.name), below=0.5) for c in own if c.quantity == "awake"]
+        if awake:
+            steps.append(Step(name="settle", until=awake, timeout_s=_SETTLE_TIMEOUT_S, optional=True))
+        if own:
+            steps.append(Step(name=BASELINE, timeout_s=_BASELINE_S))
+        return steps
+
+    def submit(self, job: Job) -> JobEvidence:
+        if job.measured:
+            at = [step.measured for step in job.steps].index(True)
+            job = dataclasses.replace(job, steps=[*job.steps[:at], *self._preliminaries(), *job.steps[at:]])
+        submitted = len(self._job_ids)
+        try:
+            return super().submit(job)
+        except LinkError as error:
+            if not (job.measured and self.collectable and len(self._job_ids) > submitted):
+                raise
+            fix = f"The job goes on there. Get its result with: ranon runs collect {shlex.quote(self._connection.name)}"
+            raise LinkError(error.message, fix) from error

@@ -1,0 +1,49 @@
+"""The user's files, read before any board is troubled with them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ranon.graphs.inputs import load_inputs
+from ranon.graphs.model_file import require_model_file
+from ranon.graphs.onnx_file import inspect_onnx
+from ranon.records.errors import UsageError
+from ranon.records.model import Inputs, ModelInfo, TensorSpec
+from ranon.records.request import RunRequest
+from ranon.runtimes.registry import all_runtimes
+
+
+def inspect_model(path: Path) -> ModelInfo:
+    require_model_file(path)
+    own_formats = (runtime.inspect(path) for runtime in all_runtimes())
+    return next(filter(None, own_formats), None) or inspect_onnx(path)
+
+
+def inputs_for(request: RunRequest, specs: Sequence[TensorSpec]) -> Inputs:
+    return load_inputs(
+        specs, path=request.inputs, shapes=request.shapes, preprocess=request.preprocess, seed=request.seed
+    )
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is to be run, on whichever device."""
+
+    model: ModelInfo
+    inputs: Inputs | None  # None where only the board can tell what the model takes.
+
+
+def open_subject(request: RunRequest) -> Subject:
+    model = inspect_model(request.model)
+    named = {
+        "--plugin": request.plugins,
+        "--expected": [request.expected],
+        "--calibration": [request.calibration],
+    }
+    for flag, paths in {**named, "--inputs": [request.inputs], "--wheels": [request.wheels]}.items():
+        for path in paths:
+            if path and not path.exists():
+                raise UsageError(f"{flag} names {path}, which does not exist.", "Check the path.")
+    reference = inspect_onnx(request.reference) if request.reference else None
+    specs = reference.inputs if model.inputs is None and reference else model.inputs
+    return Subject(model, None if specs is None else inputs_for(request, specs))
