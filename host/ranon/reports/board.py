@@ -34,7 +34,7 @@ def describe_board(report: BoardReport) -> list[RenderableType]:
     cores = board.cpu_count and counted(board.cpu_count, "core")
     memory = board.memory_bytes and format_bytes(board.memory_bytes)
     sensors = Counter(channel.quantity.replace("_", " ") for channel in report.sensors if not channel.error)
-    rows = {
+    rows: dict[str, parts.Lines] = {
         "Board": [
             ", ".join(
                 str(part) for part in (board.product or board.hostname, board.arch, cores, memory) if part
@@ -44,8 +44,8 @@ def describe_board(report: BoardReport) -> list[RenderableType]:
         "Details": [
             f"{key.replace('_', ' ')}: {_detail(value)}" for key, value in board.details.items() if value
         ],
-        "Accelerators": [_accelerator(each) for each in report.accelerators]
-        or ["none found; runs use the CPU"],
+        "Accelerators": [*map(_accelerator, report.accelerators)]
+        or [Text("none found; runs use the CPU")],
         "Runtimes": [_runtime(runtime) for runtime in report.runtimes],
         "Sensors": [", ".join(f"{quantity} ({count})" for quantity, count in sensors.items())],
     }

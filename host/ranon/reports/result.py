@@ -38,7 +38,7 @@ def _subject(result: Result) -> str:
     return printable(f"{result.model.name} on {result.board.name} ({settings})")
 
 
-def _joined(*pieces: str | float | None) -> parts.Lines:
+def _joined(*pieces: object) -> parts.Lines:
     line = ", ".join(piece for piece in pieces if piece and isinstance(piece, str))
     return [line] if line else []
 
@@ -102,7 +102,7 @@ def describe_result(result: Result) -> list[RenderableType]:
         **_resources(result),
         "Outputs": parts.output_lines(result.outputs) if result.status == "ok" else [],
     }
-    body = ["", parts.sections(rows)] if any(rows.values()) else []
+    body: list[RenderableType] = ["", parts.sections(rows)] if any(rows.values()) else []
     subject = Text.assemble(_subject(result), (f"  run {result.id}" if result.runtime.name else "", "dim"))
     return [_headline(result), subject, *body, *parts.findings_block(result.findings)]
 

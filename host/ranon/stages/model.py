@@ -35,15 +35,10 @@ class Subject:
 
 def open_subject(request: RunRequest) -> Subject:
     model = inspect_model(request.model)
-    named = {
-        "--plugin": request.plugins,
-        "--expected": [request.expected],
-        "--calibration": [request.calibration],
-    }
-    for flag, paths in {**named, "--inputs": [request.inputs], "--wheels": [request.wheels]}.items():
-        for path in paths:
-            if path and not path.exists():
-                raise UsageError(f"{flag} names {path}, which does not exist.", "Check the path.")
+    named = [(f"--{name}", getattr(request, name)) for name in ("inputs", "expected", "calibration", "wheels")]
+    for flag, path in [*named, *(("--plugin", plugin) for plugin in request.plugins)]:
+        if path and not path.exists():
+            raise UsageError(f"{flag} names {path}, which does not exist.", "Check the path.")
     reference = inspect_onnx(request.reference) if request.reference else None
     specs = reference.inputs if model.inputs is None and reference else model.inputs
     return Subject(model, None if specs is None else inputs_for(request, specs))

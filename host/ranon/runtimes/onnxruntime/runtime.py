@@ -26,7 +26,7 @@ class OnnxRuntime(Runtime):
         model, files = harness.model_files(run)
         plugins = harness.plugin_files(run)
         plan = {"model": model, "plugins": list(plugins), "threads": run.request.threads}
-        staged = {**files, **plugins, **run.provide("onnxruntime")}
+        staged: harness.Files = {**files, **plugins, **run.provide("onnxruntime")}
         run.submit(harness.harness_job(run, "ranon_agent.runners.onnx_runtime", plan, staged))
 
     def read(self, evidence: Evidence) -> Reading:
