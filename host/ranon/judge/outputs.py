@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ranon.judge import output_findings as findings
+from ranon.judge.detector_check import judge_detector
 from ranon.judge.output_pairing import pair_outputs
 from ranon.judge.tensor_check import Judged, failed, judge_tensor, suspicion
 from ranon.judge.tolerances import Tolerance, tolerance_for
@@ -92,8 +93,8 @@ def check_outputs(
     expected = [{pairs.get(name, name): array for name, array in sample.items()} for sample in expected]
 
     judged = {name: _judge_one(name, actual, expected, count, limits) for name in expected[0]}
+    detections = judge_detector(judged, actual[:count], expected[:count], limits)
     notes = []
-    detections = None
     if renamed := [f"{ours} with {theirs}" for theirs, ours in pairs.items() if ours != theirs]:
         notes.append(findings.OUTPUTS_PAIRED(f"The reference's names differ. Compared {_listed(renamed)}."))
     if extra := [name for name in actual[0] if name not in judged]:

@@ -136,7 +136,8 @@ class _Comparison:
                     else f"have a relative error of {error:.3g} ({self.tolerance.loose:g} is allowed)"
                 )
                 return findings.OUTPUT_PART_MISMATCH(
-                    f"The small values of {self.name} ({part}) {how}, though the whole has an error of only {self.error:.2g}."
+                    f"The small values of {self.name} ({part}) {how}, "
+                    f"though the whole has an error of only {self.error:.2g}."
                 )
         return None
 
