@@ -50,3 +50,10 @@ def top1(pairs: Sequence[Pair], tolerance: Tolerance) -> Top1:
     faults = int((regret > near_tie).sum())
     allowed = _QUANTIZED_FAULT_SHARE * len(ours) if tolerance.quantized else 0
     return Top1(len(ours), int((regret == 0).sum()), faults, faults > allowed)
+
+
+def is_best_class(labels: Array, scores: Array) -> bool:
+    """Whether an output of labels only repeats the best class of an output of scores."""
+    if labels.dtype.kind not in "iu" or not is_class_scores("", scores):
+        return False
+    return np.array_equal(labels.ravel(), _rows(scores).argmax(1))

@@ -11,6 +11,7 @@ from ranon.judge.boxes import Boxes
 from ranon.judge.tensor_errors import Array
 from ranon.records.model import Tensors
 
+PIXELS_FROM = 8.0  # Coordinates above this are pixels, not shares of the image.
 _SCORE_SLACK = 0.01  # Quantization can take a score a little past 0 or 1.
 
 

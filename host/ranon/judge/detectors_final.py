@@ -9,11 +9,12 @@ from functools import partial
 import numpy as np
 
 from ranon.judge.boxes import Boxes, listed_boxes
-from ranon.judge.detectors import Detector, are_corners, are_scores, are_whole, floats
+from ranon.judge.detectors import PIXELS_FROM, Detector, are_corners, are_scores, are_whole, floats
 from ranon.judge.tensor_errors import Array
 from ranon.records.model import Tensors
 
 _MOST_ROWS = 1000  # A longer list is one of candidates.
+_FEWEST_PADDED_ROWS = 10
 _COUNT_NAME = re.compile("num|count|valid", re.IGNORECASE)
 _CLASS_NAME = re.compile("class|label", re.IGNORECASE)
 
@@ -25,12 +26,13 @@ class _Columns:
     score: int
     label: int
     image: int | None = None
+    terminated: bool = False  # An image of -1 ends the list, and what follows it is stale.
 
 
 _TABLES = {
     "rows of box, score, class": _Columns(6, box=0, score=4, label=5),
     "rows of image, box, class, score": _Columns(7, box=1, score=6, label=5, image=0),
-    "rows of image, class, score, box": _Columns(7, box=3, score=2, label=1, image=0),
+    "rows of image, class, score, box": _Columns(7, box=3, score=2, label=1, image=0, terminated=True),
     "rows of class, score, box": _Columns(6, box=2, score=1, label=0),
 }
 
@@ -40,11 +42,12 @@ def _image_of_rows(shape: tuple[int, ...]) -> Array:
 
 
 def _table_rows(values: Array, columns: _Columns) -> tuple[Array, Array]:
-    """The rows and the image of each. An image of -1 ends the list, and what follows it is stale."""
+    """The rows and the image of each."""
     rows = values.reshape(-1, columns.width)
     if columns.image is None:
         return rows, _image_of_rows(values.shape[:-1])
-    rows = rows[np.cumsum(rows[:, columns.image] < 0) == 0]
+    if columns.terminated:
+        rows = rows[np.cumsum(rows[:, columns.image] == -1) == 0]
     return rows, rows[:, columns.image]
 
 
@@ -57,25 +60,30 @@ def _read_table(name: str, columns: _Columns, sample: Tensors) -> Boxes:
     )
 
 
+def _is_table(values: Array, columns: _Columns) -> bool:
+    if values.dtype.kind != "f" or values.ndim < 2 or values.shape[-1] != columns.width:
+        return False
+    rows, images = _table_rows(values, columns)
+    corners, scores = rows[:, columns.box : columns.box + 4], rows[:, columns.score]
+    labels = np.concatenate([rows[:, columns.label], images])
+    if not (are_whole(labels) and (images >= 0).all() and are_scores(scores) and are_corners(corners)):
+        return False
+    if values.shape[-2] >= _FEWEST_PADDED_ROWS:
+        return values.shape[-2] <= _MOST_ROWS and (not are_whole(rows) or not scores.any())
+    # Six or seven logits can pass for one row by chance, so a short list must hold true objects.
+    return bool(
+        (scores > 0).all()
+        and (corners[:, 2:] - corners[:, :2] > 0).all()
+        and (len(rows) != 1 or corners.max() > PIXELS_FROM)
+    )
+
+
 def _table(layout: str, sample: Tensors) -> Detector | None:
     columns = _TABLES[layout]
-    for name, values in sample.items():
-        if (
-            values.dtype.kind != "f"
-            or values.ndim < 2
-            or values.shape[-1] != columns.width
-            or values.shape[-2] > _MOST_ROWS
-        ):
-            continue
-        rows, images = _table_rows(values, columns)
-        scores = rows[:, columns.score]
-        # Whole numbers throughout are a table of something else. No rows at all is what NMS may leave.
-        scored = not values.size or not are_whole(rows) or len(rows) * columns.width < values.size
-        scored = scored or (not values.any() and values.shape[-2] >= 100)
-        labelled = are_whole(rows[:, columns.label]) and are_whole(images)
-        if scored and labelled and are_scores(scores) and are_corners(rows[:, columns.box : columns.box + 4]):
-            return Detector(layout, (name,), partial(_read_table, name, columns), final=True)
-    return None
+    name = next((name for name, values in sample.items() if _is_table(values, columns)), None)
+    return (
+        None if name is None else Detector(layout, (name,), partial(_read_table, name, columns), final=True)
+    )
 
 
 def _read_columns(scores: str, boxes: str, labels: str | None, count: str | None, sample: Tensors) -> Boxes:

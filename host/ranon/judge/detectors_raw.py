@@ -8,12 +8,11 @@ from functools import partial
 import numpy as np
 
 from ranon.judge.boxes import Boxes, corners_of, scored_boxes
-from ranon.judge.detectors import Detector, are_corners, are_scores, floats
+from ranon.judge.detectors import PIXELS_FROM, Detector, are_corners, are_scores, floats
 from ranon.judge.tensor_errors import Array, sums_to_one
 from ranon.records.model import Tensors
 
 _FEWEST_CANDIDATES = 16
-_PIXELS_FROM = 8.0
 _SPARSE_SCORE = 0.1
 _V8_COCO_COLUMNS = 84
 _V8_CELLS = (
@@ -30,7 +29,7 @@ def _look_like_boxes(boxes: Array, scores: Array) -> bool:
     if (boxes[..., 2:] < 0).any() or not (typical > 0).all():
         return False
     return bool(
-        typical[:2].min() > _PIXELS_FROM or (np.median(scores) < _SPARSE_SCORE < 0.5 * typical[:2].min())
+        typical[:2].min() > PIXELS_FROM or (np.median(scores) < _SPARSE_SCORE < 0.5 * typical[:2].min())
     )
 
 

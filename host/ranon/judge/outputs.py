@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ranon.judge import output_findings as findings
+from ranon.judge.classifiers import is_best_class
 from ranon.judge.detector_check import judge_detector
 from ranon.judge.output_pairing import pair_outputs
 from ranon.judge.tensor_check import Judged, failed, judge_tensor, suspicion
@@ -62,6 +63,18 @@ def _judge_one(
     return judge_tensor(name, ours, theirs, count, tolerance)
 
 
+def _excuse_near_ties(judged: dict[str, Judged], samples: list[Tensors]) -> None:
+    """A label is right if it is the best class of scores that were found right."""
+    scores = [
+        n for n, one in judged.items() if one.check.status == "match" and one.check.top1_agreement is not None
+    ]
+    for name, one in judged.items():
+        if one.check.status != "mismatch" or one.check.problem == findings.OUTPUT_MISSING.code:
+            continue
+        if any(all(is_best_class(sample[name], sample[source]) for sample in samples) for source in scores):
+            judged[name] = Judged(one.check.model_copy(update={"status": "match", "problem": None}))
+
+
 def _status(judged: list[Judged]) -> tuple[OutputStatus, str | None]:
     statuses = {one.check.status for one in judged}
     if "mismatch" in statuses:
@@ -93,6 +106,7 @@ def check_outputs(
     expected = [{pairs.get(name, name): array for name, array in sample.items()} for sample in expected]
 
     judged = {name: _judge_one(name, actual, expected, count, limits) for name in expected[0]}
+    _excuse_near_ties(judged, actual[:count] + expected[:count])
     detections = judge_detector(judged, actual[:count], expected[:count], limits)
     notes = []
     if renamed := [f"{ours} with {theirs}" for theirs, ours in pairs.items() if ours != theirs]:
