@@ -32,8 +32,8 @@ class AdbBoard(Board):
         super().__init__()
         self.network = PrivateNetwork(self.cleanup)
         self._start_adbd(adbd_root())
-        self._server_env = {"HOME": str(self.folder), "TMPDIR": str(self.folder), "ADB_MDNS": "0"}
-        self._start([self._adb, "nodaemon", "server"], self._server_env, SERVER_PORT)
+        self.server_env = {"HOME": str(self.folder), "TMPDIR": str(self.folder), "ADB_MDNS": "0"}
+        self._start([self._adb, "nodaemon", "server"], self.server_env, SERVER_PORT)
         rewrite = {} if shell_v2 else {"rewrite": _as_an_old_adbd}
         self.cable = self.network.call(
             self.open_link, lambda: socket.create_connection(("127.0.0.1", _ADBD_PORT)), **rewrite
@@ -51,7 +51,7 @@ class AdbBoard(Board):
     def adb(self, *arguments):
         """Runs the real client against this board's server."""
         options = {
-            "env": self._server_env,
+            "env": self.server_env,
             "capture_output": True,
             "text": True,
             "check": True,

@@ -4,6 +4,7 @@ import functools
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from tests.rig.roots import rig_cache
@@ -39,3 +40,7 @@ def look_for_python(version):
 def find_python(version):
     """The path of a Python such as "3.6", from the PATH, pyenv or uv."""
     return look_for_python(version) or missing(f"Python {version} is not installed (try pyenv or uv)")
+
+
+if __name__ == "__main__":
+    print(look_for_python(sys.argv[1]) or sys.exit(f"Python {sys.argv[1]} is not installed."))

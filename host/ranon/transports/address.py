@@ -53,7 +53,7 @@ def parse_ssh(address: str) -> SshAddress:
     if user is not None and not _USER.fullmatch(user):
         raise UsageError(f"{address} has no valid user name.", _SSH_FORM)
     host = match["host"] if match["ipv6"] is None else match["ipv6"].replace("%25", "%")
-    if not (_HOST.fullmatch(host) if match["ipv6"] is None else _is_ipv6(host)):
+    if not (_HOST.fullmatch(host) or _is_ipv6(host)):
         raise UsageError(f"{address} has no valid host name.", _SSH_FORM)
     if match["port"] is not None and not _is_port(match["port"]):
         raise UsageError(f"{address} has no valid port.", "A port is a number from 1 to 65535.")

@@ -13,11 +13,17 @@ from ranon.transports.streams import CHUNK_BYTES, LAST_WORDS_S, SocketProcess, c
 class ChildProcess(SocketProcess):
     def __init__(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> None:
         super().__init__()
+        self.ends_its_children = True
         with self.far_stdin as stdin, self.far_stdout as stdout:
             try:
                 # Its own session keeps the terminal's Ctrl-C from it: jobs are cancelled through it afterwards.
                 self._child = subprocess.Popen(
-                    argv, stdin=stdin, stdout=stdout, stderr=subprocess.PIPE, env=env, start_new_session=True
+                    argv,
+                    stdin=stdin.fileno(),
+                    stdout=stdout.fileno(),
+                    stderr=subprocess.PIPE,
+                    env=env,
+                    start_new_session=True,
                 )
             except OSError as error:
                 super().close()
@@ -42,4 +48,4 @@ class ChildProcess(SocketProcess):
         super().close()
         if self._child.returncode is None:
             with suppress(OSError):
-                os.killpg(self._child.pid, signal.SIGTERM)
+                (os.killpg if self.ends_its_children else os.kill)(self._child.pid, signal.SIGTERM)

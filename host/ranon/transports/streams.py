@@ -52,7 +52,6 @@ class SocketProcess(Process):
         self._stderr = b""
         self._status: int | None = None
         self._ended = threading.Event()
-        self.closed = False
 
     def take_stdin(self) -> bytes:
         return self.far_stdin.recv(CHUNK_BYTES)
@@ -91,7 +90,6 @@ class SocketProcess(Process):
         return self._status
 
     def close(self) -> None:
-        self.closed = True
         self._ended.set()
         hang_up(self._stdin, self._stdout)
 

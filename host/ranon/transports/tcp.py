@@ -1,6 +1,7 @@
 """TCP connections, with each way to fail in plain words."""
 
 import socket
+from contextlib import suppress
 
 from ranon.records.errors import LinkError
 from ranon.transports.attempt import Attempt
@@ -24,6 +25,10 @@ def connect_tcp(host: str, port: int, attempt: Attempt, family: int = socket.AF_
             connection.settimeout(None)
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            if hasattr(socket, "TCP_NOTSENT_LOWAT"):
+                # On a slow link, megabytes of an upload would else queue in front of a cancellation.
+                with suppress(OSError):
+                    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 128 * 1024)
             return connection
         except OSError as error:
             failure = error

@@ -3,8 +3,10 @@
 import base64
 import copy
 import io
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -12,6 +14,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from ranon.transports.attempt import Attempt
+from ranon.transports.ssh.host import Host
 
 _OPENSSH_MAGIC = b"openssh-key-v1\0"
 
@@ -39,7 +42,7 @@ class KeyFile:
         with suppress(OSError):
             self._data = path.read_bytes()
         self.is_private = b"PRIVATE KEY" in self._data
-        self.public = self._public_half() or _public_blob(Path(f"{path}.pub")) or _public_blob(path)
+        self._public = self._public_half() or _public_blob(Path(f"{path}.pub")) or _public_blob(path)
 
     def _public_half(self) -> bytes | None:
         """OpenSSH's format keeps it outside the encrypted part."""
@@ -55,7 +58,11 @@ class KeyFile:
         header.get_int()
         return header.get_string()
 
-    def certificates(self, public: bytes) -> list[bytes]:
+    def blobs(self) -> list[bytes]:
+        """How it would be shown to a server, where that is known without the passphrase."""
+        return [*self._certificates(self._public), self._public] if self._public else []
+
+    def _certificates(self, public: bytes) -> list[bytes]:
         # A certificate repeats the key's fields, without the name of its kind.
         fields = public[4 + len(blob_kind(public)) :]
         return [blob for blob in map(_public_blob, self._certificate_files) if blob and fields in blob]
@@ -75,7 +82,7 @@ class KeyFile:
                 return None
             raise UnusableKey from error
         certified = []
-        for certificate in self.certificates(key.asbytes()):
+        for certificate in self._certificates(key.asbytes()):
             certified.append(copy.copy(key))
             certified[-1].load_certificate(paramiko.Message(certificate))
         return [*certified, key]
@@ -101,7 +108,7 @@ class AgentKey(paramiko.AgentKey):
         """paramiko's own would drop a certificate."""
         return self.blob
 
-    def sign_ssh_data(self, data: bytes, algorithm: str | None = None) -> paramiko.Message:
+    def sign_ssh_data(self, data: Any, algorithm: str | None = None) -> paramiko.Message:
         """An agent may wait for a touch or a click."""
         sign = super().sign_ssh_data
 
@@ -116,3 +123,16 @@ class AgentKey(paramiko.AgentKey):
                 return refused
 
         return self._attempt.off_clock(sign_or_fail)
+
+
+@contextmanager
+def agent_keys(host: Host, attempt: Attempt) -> Iterator[list[AgentKey]]:
+    """An agent that is off, gone or broken holds none."""
+    agent = None
+    with suppress(paramiko.SSHException, OSError):
+        agent = paramiko.Agent() if host.get("identityagent", "SSH_AUTH_SOCK") else None
+    if agent is None:
+        yield []
+        return
+    with closing(agent):
+        yield [AgentKey(key, attempt) for key in agent.get_keys()]

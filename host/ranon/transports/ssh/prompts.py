@@ -6,6 +6,7 @@ from ranon.records.observer import Observer
 from ranon.records.printable import printable
 from ranon.transports.attempt import Attempt
 
+_WRONG_ANSWER_DELAY_S = 4  # Servers pause before they say no.
 _GOOD_ONCE = re.compile(r"one.time|\botp\b|code\b|token", re.IGNORECASE)
 
 
@@ -37,6 +38,7 @@ class Prompts:
             return self._memory[prompt]
         self._memory.pop(prompt, None)
         answer = self.attempt.off_clock(lambda: self._observer.secret(printable(prompt)))
+        self.attempt.extend(_WRONG_ANSWER_DELAY_S)
         # A user, host or key file may well be called `code`.
         wording = re.sub(r"\S*[@/]\S*", "", prompt)
         if answer is not None and not _GOOD_ONCE.search(wording):

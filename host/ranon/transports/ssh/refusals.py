@@ -40,9 +40,9 @@ def unknown_key(host: Host, fingerprint: str | None) -> LabError:
 
 def login_refused(host: Host, detail: str, maybe_sha1: bool = False) -> LabError:
     fix = f"Check the user name, and add your key with `{_login_command(host, 'ssh-copy-id')}` or `ssh-add`."
-    if maybe_sha1:
+    if maybe_sha1:  # ^ puts it first, since some servers that take nothing newer still claim to.
         fix += (
-            " An old server takes RSA keys only with `PubkeyAcceptedAlgorithms +ssh-rsa` in your ssh_config."
+            " An old server takes RSA keys only with `PubkeyAcceptedAlgorithms ^ssh-rsa` in your ssh_config."
         )
     return LabError(f"{host.label} refused the login as {host.user} ({detail}).", fix)
 

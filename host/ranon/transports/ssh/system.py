@@ -115,6 +115,8 @@ class SystemClient:
                 self._holder.wait(LAST_WORDS_S * 4)
                 raise self._refusal or diagnose(self._holder.stderr(), route)
             heard = heard[-len(word) :] + data
+        # The user's master connection goes on without us, and needs its ProxyCommand.
+        self._holder.ends_its_children = bool(self._control)
 
     def _answer(self, kind: str, question: str) -> str | None:
         if kind == "none":  # Such as a security key that waits for a touch.
