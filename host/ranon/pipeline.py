@@ -21,6 +21,7 @@ from ranon.stages.choose import choose
 from ranon.stages.conclude import conclude, read_evidence
 from ranon.stages.connection import Connection
 from ranon.stages.model import Subject, open_subject
+from ranon.stages.reasons import store_reasons
 from ranon.stages.reference import check_run
 from ranon.store.runs import draft, save_run
 
@@ -55,6 +56,7 @@ def finish(board: Connection, evidence: Evidence, folder: Path, inputs: Inputs |
     runtime = runtime_named(evidence.runtime)
     runtime.decode(evidence)
     reading = read_evidence(evidence)
+    store_reasons(evidence, reading)
     if evidence.measurement and evidence.measurement.status == "ok" and not reading.failure:
         board.observer.progress("Checking the outputs")
         evidence.outputs = check_run(

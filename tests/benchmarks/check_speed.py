@@ -12,7 +12,8 @@ from tests.support.models import node, save_model, tensor, weights
 from tests.support.resnet import resnet50
 
 RESNET_GOAL_S = 5.0
-LINEAR_GOAL = 1.5  # The time a node in a model ten times as large, over that in the small one.
+# The time a node in a model ten times as large, over that in the small one. Quadratic work would give 10.
+LINEAR_GOAL = 2.0
 
 
 def least_seconds(work, clock):

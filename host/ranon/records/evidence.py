@@ -128,6 +128,7 @@ class Evidence(Record):
     inputs: InputsInfo | None = None
     conditions: dict[str, Any] = {}  # The board's settings when the run began.
     notes: dict[str, Any] = {}  # What the runtime's `run` leaves for its `read`.
+    inferred_reasons: dict[str, str] = {}  # By layer, from the target's rules, where the vendor gave none.
     findings: list[Finding] = []  # Raised before the board answered.
     failure: Finding | None = None  # Why the host gave up on the model.
     jobs: list[JobEvidence] = []

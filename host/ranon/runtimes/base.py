@@ -62,6 +62,7 @@ class Runtime(ABC):
     # Those of `clocks`, `power_mode`, `calibration`, `plugins`, `vendor_args`, `rate` and `threads` that it
     # acts on. The pipeline refuses the others, so that no flag is ignored in silence.
     honours: ClassVar[frozenset[str]] = frozenset()
+    simulates: ClassVar[bool] = False  # It runs on simulated boards, where no other runtime does.
 
     def attach(self, spec: BoardSpec) -> Attachment | None:
         """For an address that only this runtime understands, where the agent runs."""

@@ -14,6 +14,11 @@ def all_runtimes() -> tuple[Runtime, ...]:
     return tuple(point.load()() for point in points)
 
 
+def runtimes_of(*, simulated: bool) -> list[Runtime]:
+    """Those that may work on a simulated board, or on a real one."""
+    return [runtime for runtime in all_runtimes() if runtime.simulates == simulated]
+
+
 def runtime_named(name: str) -> Runtime:
     for runtime in all_runtimes():
         if runtime.name == name:

@@ -7,7 +7,7 @@ from ranon.records.errors import LabError, RanonError, UsageError
 from ranon.records.model import ModelInfo
 from ranon.records.request import RunRequest
 from ranon.runtimes.base import Runtime
-from ranon.runtimes.registry import all_runtimes, runtime_named
+from ranon.runtimes.registry import runtime_named, runtimes_of
 
 _OPTIONAL_FLAGS = {
     "clocks": "--clocks",
@@ -34,8 +34,20 @@ def _unsuited(request: RunRequest, model: ModelInfo, report: BoardReport, device
     )
 
 
+def _candidates(request: RunRequest, report: BoardReport) -> list[Runtime]:
+    if not request.runtime:
+        return runtimes_of(simulated=report.simulated)
+    runtime = runtime_named(request.runtime)
+    if runtime.simulates != report.simulated:
+        kind = "simulated" if report.simulated else "real"
+        raise UsageError(
+            f"The runtime {runtime.name} does not run on a {kind} board.", "Leave out --runtime."
+        )
+    return [runtime]
+
+
 def _pick(request: RunRequest, model: ModelInfo, report: BoardReport) -> tuple[Runtime, str]:
-    runtimes = [runtime_named(request.runtime)] if request.runtime else all_runtimes()
+    runtimes = _candidates(request, report)
     for runtime in runtimes:
         if implied := runtime.device_for(request):
             return runtime, request.device or implied

@@ -5,10 +5,13 @@ from ranon.records.evidence import Evidence
 from ranon.records.reading import Reading
 from ranon.records.result import Result
 from ranon.runtimes.registry import runtime_named
+from ranon.stages.reasons import apply_reasons
 
 
 def read_evidence(evidence: Evidence) -> Reading:
-    return runtime_named(evidence.runtime).read(evidence) if evidence.jobs else Reading()
+    reading = runtime_named(evidence.runtime).read(evidence) if evidence.jobs else Reading()
+    apply_reasons(evidence, reading)
+    return reading
 
 
 def conclude(evidence: Evidence) -> Result:

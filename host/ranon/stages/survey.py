@@ -4,8 +4,9 @@ import re
 from typing import Any
 
 from ranon.board.sensors import COMMON_SENSORS
-from ranon.records.board import Accelerator, BoardFacts, BoardInfo, BoardReport, BoardSpec, Probe
+from ranon.records.board import Accelerator, BoardFacts, BoardInfo, BoardReport, BoardSpec, Probe, Survey
 from ranon.records.sensor import Sensor
+from ranon.runtimes.base import Runtime
 from ranon.runtimes.registry import all_runtimes
 
 _OS_RELEASE = ("/etc/os-release", "/usr/lib/os-release")
@@ -53,8 +54,14 @@ def board_conditions(facts: BoardFacts) -> dict[str, Any]:
     }
 
 
+def _survey(runtime: Runtime, spec: BoardSpec, facts: BoardFacts, simulated: bool) -> Survey:
+    survey = runtime.survey(spec, facts)
+    # A vendor may read a simulated board's identity, but its tools and devices are not wanted there.
+    return Survey(details=survey.details) if simulated and not runtime.simulates else survey
+
+
 def survey_board(name: str, spec: BoardSpec, facts: BoardFacts, *, simulated: bool) -> BoardReport:
-    surveys = [runtime.survey(spec, facts) for runtime in all_runtimes()]
+    surveys = [_survey(runtime, spec, facts, simulated) for runtime in all_runtimes()]
     # A runtime that knows the board by name knows its accelerators best.
     surveys.sort(key=lambda survey: (survey.target is None, survey.family is None))
     accelerators: dict[str, Accelerator] = {}

@@ -11,7 +11,7 @@ from ranon.records.finding import Finding
 from ranon.records.job import Job
 from ranon.records.units import counted, format_bytes
 from ranon.runtimes.base import Bench
-from ranon.runtimes.registry import all_runtimes
+from ranon.runtimes.registry import runtimes_of
 from ranon.stages.bench import BoardBench
 from ranon.stages.connection import Connection
 from ranon.stages.survey import board_conditions
@@ -73,7 +73,8 @@ class _BenchOnDemand(Bench):
 def doctor(board: Connection) -> BoardReport:
     with draft() as folder:
         bench = _BenchOnDemand(board, folder)
-        diagnosed = [finding for runtime in all_runtimes() for finding in runtime.diagnose(bench)]
+        runtimes = runtimes_of(simulated=board.report.simulated)
+        diagnosed = [finding for runtime in runtimes for finding in runtime.diagnose(bench)]
     report = board.report
     problems = [accelerator.problem for accelerator in report.accelerators if accelerator.problem]
     findings: list[Finding] = []

@@ -22,9 +22,11 @@ def infer_reasons(
     version: str | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     options: Mapping[str, str] | None = None,
+    runtime: str | None = None,
 ) -> dict[str, str]:
     """For each of the layers that a vendor put off the device, the rule it breaks, if it breaks one.
 
+    `version` counts only if `runtime` is the one that the target's rules are about.
     It gives nothing, and does not raise, for a model, a target or settings that the rules do not cover.
     """
     try:
@@ -34,7 +36,7 @@ def infer_reasons(
         settings = chosen.settings(
             device,
             precision if precision in chosen.device(device).precisions else None,
-            version if chosen.runtime else None,
+            version if chosen.runtime and runtime in (None, chosen.runtime.lower()) else None,
             {**chosen.run_options, **own},
             quantized=graph.has_qdq,
         )
@@ -44,7 +46,7 @@ def infer_reasons(
 
     known: dict[str, str] = {}
     for node, decision in prediction.decisions.items():
-        if (breach := decision.gravest) and breach.outcome in ("fallback", "disputed", "fatal"):
+        if (breach := decision.gravest) and breach.outcome in ("fallback", "disputed"):
             known[node.name] = breach.reason
             if not node.proto.name:
                 known[f"node_of_{node.output.name}"] = breach.reason  # As TensorRT calls it.

@@ -1,0 +1,85 @@
+"""From a run's request to the job that simulates it."""
+
+import json
+from collections.abc import Sequence
+
+from ranon.graphs.inputs import load_inputs
+from ranon.graphs.onnx_file import load_onnx
+from ranon.graphs.rules.engine import predict
+from ranon.graphs.rules.graph import Graph
+from ranon.graphs.rules.inference import build_graph
+from ranon.graphs.rules.summary import rule_findings
+from ranon.graphs.rules.target import Target
+from ranon.records.errors import ModelError, UsageError
+from ranon.records.job import Job, Step
+from ranon.records.model import Inputs
+from ranon.runtimes.base import Run
+from ranon.runtimes.harness import harness_job
+from ranon.runtimes.simulator.observation import learn_types
+from ranon.runtimes.simulator.rewrite import Program, cpu_programs, device_programs
+from ranon.runtimes.simulator.sysroot import counters_plan
+
+VERSION_OPTION = "version"
+
+
+def _calibration(run: Run) -> Inputs:
+    request, inputs = run.request, run.inputs()
+    if request.calibration is None:
+        return inputs
+    return load_inputs(
+        inputs.info.tensors,
+        path=request.calibration,
+        shapes={},
+        preprocess=request.preprocess,
+        seed=request.seed,
+    )
+
+
+def _for_device(run: Run, target: Target, graph: Graph) -> list[Program]:
+    options = {**target.run_options, **run.request.options}
+    version = options.pop(VERSION_OPTION, None)
+    settings = target.settings(run.device, run.request.precision, version, options, quantized=graph.has_qdq)
+    prediction = predict(graph, target, settings)
+    if run.request.calibration and (settings.precision != "int8" or prediction.quantized):
+        raise UsageError(
+            "--calibration gives the ranges for running a float model in int8.",
+            "Leave it out." if prediction.quantized else "Add --precision int8, or leave it out.",
+        )
+    found = rule_findings(prediction, None)
+    if prediction.refused:
+        raise ModelError(f"By the rules of {target.name}: {found[0].message}", found[0].fix)
+
+    learn_types(graph, run.inputs())
+    run.evidence.findings += found
+    run.evidence.notes |= {
+        "precision": settings.precision,
+        "placement": prediction.claim().model_dump(mode="json"),
+        "facts": {**prediction.facts, "subgraphs": prediction.subgraphs},
+    }
+    if settings.precision == "int8":
+        source = run.request.calibration.name if run.request.calibration else "inputs"
+        run.evidence.notes["facts"]["int8_ranges"] = "model" if prediction.quantized else source
+    return device_programs(prediction, target, lambda: _calibration(run))
+
+
+def _job(run: Run, target: Target, programs: Sequence[Program], outputs: list[str]) -> Job:
+    files = {f"part{index}.onnx": program.model for index, program in enumerate(programs)}
+    parts = [{"path": path, "device": p.device} for path, p in zip(files, programs, strict=True)]
+    counters = counters_plan(target, {program.device for program in programs})
+    plan = {"parts": parts, "outputs": outputs, "threads": run.request.threads}
+    files["board.json"] = json.dumps(counters).encode()
+    job = harness_job(run, "ranon_agent.runners.simulator", plan, {**files, **run.provide("onnxruntime")})
+    if counters["devices"]:
+        job.steps.append(Step(name="sleep", runner="ranon_agent.runners.simulator_counters", always=True))
+    return job
+
+
+def plan_job(run: Run, target: Target) -> Job:
+    shapes = {name: values.shape for name, values in run.inputs().samples[0].items()}
+    graph = build_graph(load_onnx(run.request.model, weights=True), shapes)
+    if run.device == "cpu":
+        run.evidence.notes["precision"] = run.model.precision
+        programs = cpu_programs(graph)
+    else:
+        programs = _for_device(run, target, graph)
+    return _job(run, target, programs, [tensor.name for tensor in graph.outputs])
