@@ -8,11 +8,13 @@ from typing import Any
 
 from ranon.board.inventory import resolve_board
 from ranon.judge.failure import failure_finding
+from ranon.judge.output_findings import OUTPUTS_UNCHECKED
 from ranon.judge.result import judge_run
 from ranon.records.errors import ModelError, RanonError
 from ranon.records.evidence import Evidence
 from ranon.records.model import Inputs, Tensors
 from ranon.records.observer import Observer
+from ranon.records.outputs import OutputCheck, Outputs
 from ranon.records.request import RunRequest
 from ranon.records.result import Result
 from ranon.runtimes.registry import runtime_named
@@ -57,7 +59,9 @@ def finish(board: Connection, evidence: Evidence, folder: Path, inputs: Inputs |
     runtime.decode(evidence)
     reading = read_evidence(evidence)
     store_reasons(evidence, reading)
-    if evidence.measurement and evidence.measurement.status == "ok" and not reading.failure:
+    if reason := reading.outputs_unchecked:
+        evidence.outputs = OutputCheck(outputs=Outputs(reason=reason), findings=[OUTPUTS_UNCHECKED(reason)])
+    elif evidence.measurement and evidence.measurement.status == "ok" and not reading.failure:
         board.observer.progress("Checking the outputs")
         evidence.outputs = check_run(
             evidence,

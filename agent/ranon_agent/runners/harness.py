@@ -67,7 +67,7 @@ def from_array(name: str, values: Any) -> Tensor:
     return Tensor(name, values.dtype.name, list(values.shape), values.tobytes())
 
 
-class _Supervisor:
+class Supervisor:
     """The line to the process that samples the sensors."""
 
     def __init__(self, report: Plain) -> None:
@@ -123,7 +123,7 @@ def _has_settled(taken: "array[float]", elapsed: float) -> bool:
     return abs(early[len(early) // 2] / late[len(late) // 2] - 1) < _STABLE_WITHIN
 
 
-def _time(infer: Callable[[], Any], plan: Plain, report: Plain, supervisor: _Supervisor) -> "array[float]":
+def _time(infer: Callable[[], Any], plan: Plain, report: Plain, supervisor: Supervisor) -> "array[float]":
     taken, clock = array("d"), time.perf_counter
     iterations, duration_s = plan["iterations"] or float("inf"), plan["duration_s"] or float("inf")
     until_stable = not (plan["iterations"] or plan["duration_s"])
@@ -173,7 +173,7 @@ def _save(path: str, seconds: "array[float]") -> None:
         seconds.tofile(file)
 
 
-def _measure(session: Session, infer: Callable[[], Any], supervisor: _Supervisor) -> None:
+def _measure(session: Session, infer: Callable[[], Any], supervisor: Supervisor) -> None:
     plan, report = session.plan, session.report
     supervisor.enter("first")
     report["first_s"] = _timed_once(infer)
@@ -195,7 +195,7 @@ def run(session_class: Type[Session]) -> None:
     plan, profiling = read_json("plan.json"), sys.argv[1:] == ["profile"]
     report: Plain = {}
     path = "profile.json" if profiling else "report.json"
-    supervisor = _Supervisor(report)
+    supervisor = Supervisor(report)
     try:
         supervisor.enter("import")
         session = session_class(plan, report, profiling)

@@ -78,6 +78,7 @@ model_options = together(
     click.option(
         "--wheels", metavar="DIR", help="Take the board's Python packages from DIR, not from an index."
     ),
+    click.option("--build-log", metavar="FILE", help="The log of the build that made a compiled model."),
     click.option("--threads", type=int, help="CPU threads for the runtime."),
     click.option("--timeout", metavar="10m", help="The deadline for work on the board."),
 )

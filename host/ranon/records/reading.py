@@ -19,6 +19,7 @@ class Reading:
     activity: dict[str, Activity] = field(
         default_factory=dict
     )  # From counters that the sampler cannot reach.
+    outputs_unchecked: str | None = None  # Why the outputs cannot be compared with anything.
 
     samples_ms: list[float] = field(default_factory=list)
     warmup_ms: list[float] = field(default_factory=list)

@@ -72,6 +72,7 @@ class RunRequest(UserRecord):
     vendor_args: Annotated[list[str], BeforeValidator(_listed)] = Field(
         [], validation_alias=AliasChoices("vendor_arg", "vendor_args")
     )
+    build_log: HostPath | None = None
     wheels: HostPath | None = None
 
     iterations: PositiveInt | None = None

@@ -59,8 +59,8 @@ class Runtime(ABC):
     name: ClassVar[str]
     probe: ClassVar[Probe] = Probe()
     sensors: ClassVar[Sequence[Sensor]] = ()
-    # Those of `clocks`, `power_mode`, `calibration`, `plugins`, `vendor_args`, `rate` and `threads` that it
-    # acts on. The pipeline refuses the others, so that no flag is ignored in silence.
+    # Those of `clocks`, `power_mode`, `calibration`, `plugins`, `vendor_args`, `build_log`, `rate` and
+    # `threads` that it acts on. The pipeline refuses the others, so that no flag is ignored in silence.
     honours: ClassVar[frozenset[str]] = frozenset()
     simulates: ClassVar[bool] = False  # It runs on simulated boards, where no other runtime does.
 

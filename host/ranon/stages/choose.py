@@ -15,6 +15,7 @@ _OPTIONAL_FLAGS = {
     "calibration": "--calibration",
     "plugins": "--plugin",
     "vendor_args": "--vendor-arg",
+    "build_log": "--build-log",
     "rate": "--rate",
     "threads": "--threads",
 }

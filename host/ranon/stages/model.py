@@ -35,7 +35,8 @@ class Subject:
 
 def open_subject(request: RunRequest) -> Subject:
     model = inspect_model(request.model)
-    named = [(f"--{name}", getattr(request, name)) for name in ("inputs", "expected", "calibration", "wheels")]
+    files = ("inputs", "expected", "calibration", "wheels", "build_log")
+    named = [(f"--{name.replace('_', '-')}", getattr(request, name)) for name in files]
     for flag, path in [*named, *(("--plugin", plugin) for plugin in request.plugins)]:
         if path and not path.exists():
             raise UsageError(f"{flag} names {path}, which does not exist.", "Check the path.")
