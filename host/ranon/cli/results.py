@@ -22,7 +22,7 @@ def print_results(results: Iterable[Result], terminal: Terminal, *, as_json: boo
             from ranon.reports.result import describe_result
 
             show(*([""] if printed else []), *describe_result(result))
-        if result.status != "ok" and (as_json or not sys.stdout.isatty()):
+        if result.status != "ok" and (as_json or (sys.stderr.isatty() and not sys.stdout.isatty())):
             # Whoever keeps stdout for a program still learns the cause.
             print_error(RanonError(result.findings[0].message, result.findings[0].fix))
         printed.append(result)

@@ -27,7 +27,7 @@ def _by_reason(claim: PlacementClaim) -> list[list[Layer]]:
 
 
 def _group(layers: list[Layer], claim: PlacementClaim) -> FallbackGroup:
-    total_ms = sum(layer.time_ms or 0.0 for layer in claim.layers)
+    total_ms = claim.total_ms or sum(layer.time_ms or 0.0 for layer in claim.layers)
     times = [layer.time_ms for layer in layers if layer.time_ms is not None]
     return FallbackGroup(
         reason=layers[0].reason,

@@ -1,6 +1,7 @@
 """The raw record of a run. A result is a pure function of this."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ from ranon.records.sensor import Channel, Series, Window
 
 FORMAT_VERSION = 1
 SAMPLES_FILE = "samples.jsonl"
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class Mark(Record):
@@ -76,7 +78,7 @@ class JobEvidence(Record):
         return (self.data(path) or b"").decode(errors="replace")
 
     def log(self, step: str) -> str:
-        return self.text(f"{step}.log")
+        return _COLOUR_CODE.sub("", self.text(f"{step}.log"))
 
     def parsed(self, path: str) -> Any:
         """A JSON file's content; None when it is missing or cut."""

@@ -30,6 +30,7 @@ class PlacementClaim(Record):
     nothing_on_device: bool = False  # The runtime says so outright, with or without a list.
     gap: str | None = None  # What is missing from the proof.
     remedy: str | None = None  # What would settle it.
+    total_ms: float | None = None  # Of the profile, where the layers' own times do not cover it all.
     times_add_up: bool = True  # False where the vendor bills one layer's time to another.
 
 

@@ -90,6 +90,8 @@ def _slowest(result: Result) -> parts.Lines:
     timed = sorted(
         ((x.time_ms, x.name, x.device) for x in result.layers or [] if x.time_ms), key=lambda t: -t[0]
     )
+    if sum(ms for ms, _, _ in timed) < (result.latency_ms.median or 0) / 2:
+        return []  # Most of the time went to something that has no time for each layer.
     return [f"{format_ms(ms)} {name} ({device})" for ms, name, device in timed[:_SLOWEST_SHOWN]]
 
 

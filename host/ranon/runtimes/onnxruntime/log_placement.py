@@ -1,21 +1,18 @@
 """Where ONNX Runtime's verbose log says that the nodes went, and which device each provider stood for."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ranon.records.placement import Layer, PlacementClaim
 from ranon.runtimes.known_errors import excerpt
+from ranon.runtimes.onnxruntime.providers import FIXED_DEVICES, QNN_DEVICES
 
 CPU_PROVIDER = "CPUExecutionProvider"
 SOME_ACCELERATOR = "accelerator"
 _MOST_NODES = 200_000
 _CONVERSIONS = {"MemcpyFromHost", "MemcpyToHost", "QuantizeLinear", "DequantizeLinear"}
 _CONVERSIONS |= {"ReorderInput", "ReorderOutput"}
-_FIXED_DEVICES = {
-    **dict.fromkeys(("CPU", "Xnnpack", "Dnnl", "ACL", "ArmNN"), "cpu"),
-    **dict.fromkeys(("CUDA", "ROCM", "MIGraphX", "NvTensorRTRTX"), "gpu"),
-}
-_QNN_DEVICES = {"htp": "npu", "dsp": "dsp", "gpu": "gpu", "cpu": "cpu"}
 
 _MESSAGE = re.compile(r"VerifyEachNodeIsAssignedToAnEp\]\s([^\n]*)")
 _HEADING = re.compile(
@@ -40,6 +37,7 @@ class Assigned:
     op: str | None
     provider: str
     time_ms: float | None = None
+    inserted: bool = False  # By ONNX Runtime, to change a layout or a type.
 
 
 def provider_device(provider: str, log: str = "") -> str | None:
@@ -51,10 +49,10 @@ def provider_device(provider: str, log: str = "") -> str | None:
         return chosen[-1].lower() or None if chosen else None
     if short == "QNN":
         backends = re.findall(r"Qnn(Htp|Dsp|Gpu|Cpu)\.(?:so|dll)", log)
-        return _QNN_DEVICES[backends[0].lower()] if backends else None
+        return QNN_DEVICES[backends[0].lower()] if backends else None
     if short == "Tensorrt":
         return "gpu" if "trt_dla_enable: 0" in log else None
-    return _FIXED_DEVICES.get(short)
+    return FIXED_DEVICES.get(provider)
 
 
 def _unnamed(provider: str, listed: int, count: int) -> list[Assigned]:
@@ -86,17 +84,16 @@ def read_assignment(log: str) -> tuple[list[Assigned], bool]:
     return assigned, start >= 0 and (alone or (several and ended))
 
 
-def claim_for(assigned: list[Assigned], whole: bool, log: str = "") -> tuple[str, PlacementClaim]:
-    """The device that the providers other than the CPU's stand for, and the placement on it."""
-    devices = {provider: provider_device(provider, log) for provider in {node.provider for node in assigned}}
-    others = [device for device in devices.values() if device != "cpu"]
-    target = min((device for device in others if device), default=SOME_ACCELERATOR if others else "cpu")
+def layers_for(
+    assigned: list[Assigned], devices: Mapping[str, str | None], target: str, log: str
+) -> list[Layer]:
+    """`devices` has the physical device of each provider."""
     reasons = {excerpt(name): why for pattern, why in _REASONS for name in re.findall(pattern, log)}
 
     def layer(node: Assigned) -> Layer:
         device = devices[node.provider]
         found = Layer(name=node.name, op=node.op, role="unplaced", device=device, time_ms=node.time_ms)
-        if node.op in _CONVERSIONS:
+        if node.inserted or node.op in _CONVERSIONS:
             found.role = "conversion"
         elif device == target:
             found.role = "on_device"
@@ -104,7 +101,15 @@ def claim_for(assigned: list[Assigned], whole: bool, log: str = "") -> tuple[str
             found.role, found.reason = "off_device", reasons.get(node.name)
         return found
 
-    claim = PlacementClaim(layers=[layer(node) for node in assigned], complete=whole)
+    return [layer(node) for node in assigned]
+
+
+def claim_for(assigned: list[Assigned], whole: bool, log: str = "") -> tuple[str, PlacementClaim]:
+    """The device that the providers other than the CPU's stand for, and the placement on it."""
+    devices = {provider: provider_device(provider, log) for provider in {node.provider for node in assigned}}
+    others = [device for device in devices.values() if device != "cpu"]
+    target = min((device for device in others if device), default=SOME_ACCELERATOR if others else "cpu")
+    claim = PlacementClaim(layers=layers_for(assigned, devices, target, log), complete=whole)
     if unknown := sorted(provider for provider, device in devices.items() if device is None):
         claim.gap = f"Nothing here shows which device {' and '.join(unknown)} used."
         claim.remedy = "`ranon run` on the board ties the provider to a device."

@@ -1,0 +1,152 @@
+"""Execution providers: which serve a device, how each is set up, and what physical device it then stands for."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ranon.records.errors import UsageError
+from ranon.records.request import RunRequest
+
+CPU, QNN, OPENVINO, TENSORRT, CUDA, VITIS = (
+    f"{name}ExecutionProvider" for name in ("CPU", "QNN", "OpenVINO", "Tensorrt", "CUDA", "VitisAI")
+)
+FIXED_DEVICES = {
+    **{f"{name}ExecutionProvider": "cpu" for name in ("CPU", "Xnnpack", "Dnnl", "ACL", "ArmNN")},
+    **{f"{name}ExecutionProvider": "gpu" for name in ("CUDA", "ROCM", "MIGraphX", "NvTensorRTRTX")},
+}
+QNN_DEVICES = {"htp": "npu", "dsp": "dsp", "gpu": "gpu", "cpu": "cpu"}
+QNN_PROFILE = "qnn-profile.csv"
+# In the order they are tried.
+SERVING = {
+    "cpu": (CPU,),
+    "gpu": (CUDA, TENSORRT, "ROCMExecutionProvider", "MIGraphXExecutionProvider", OPENVINO, QNN),
+    "npu": (QNN, OPENVINO, VITIS),
+    "dsp": (QNN,),
+    "dpu": (VITIS,),
+    "dla0": (TENSORRT,),
+    "dla1": (TENSORRT,),
+}
+_BY_WORD = {
+    name.lower().removesuffix("executionprovider"): name
+    for name in (*FIXED_DEVICES, QNN, OPENVINO, TENSORRT, VITIS)
+}
+_OWN_OPTIONS = ("provider", "library", "optimization")
+_SESSION_PREFIXES = ("session.", "ep.", "optimization.", "mlas.")
+_LEVELS = {
+    "none": "ORT_DISABLE_ALL",
+    **{level: f"ORT_ENABLE_{level.upper()}" for level in ("basic", "extended", "all")},
+}
+
+
+def named_provider(request: RunRequest) -> str | None:
+    given = request.options.get("provider", "").strip()
+    if not given:
+        return None
+    known = _BY_WORD.get(given.lower().removesuffix("executionprovider"))
+    if known or "library" in request.options or given.endswith("ExecutionProvider"):
+        return known or given
+    return f"{given}ExecutionProvider"
+
+
+def provider_options(request: RunRequest) -> dict[str, str]:
+    return {
+        k: v
+        for k, v in request.options.items()
+        if k not in _OWN_OPTIONS and not k.startswith(_SESSION_PREFIXES)
+    }
+
+
+def _is_on(options: Mapping[str, str], key: str) -> bool:
+    return options.get(key, "").lower() in ("1", "true")
+
+
+def device_of(provider: str, options: Mapping[str, str]) -> str | None:
+    """The one physical device that the provider can use when so set up. None where it is free to choose."""
+    if provider == QNN:
+        library = re.search(r"Qnn(Htp|Dsp|Gpu|Cpu)\.(?:so|dll)$", options.get("backend_path", ""))
+        return QNN_DEVICES.get((library[1] if library else options.get("backend_type", "")).lower())
+    if provider == OPENVINO:
+        single = re.fullmatch(r"(CPU|GPU|NPU)(?:\.\d+)?(?:_FP\d+)?", options.get("device_type", "").upper())
+        return single[1].lower() if single else None
+    if provider == TENSORRT:
+        return None if _is_on(options, "trt_dla_enable") else "gpu"
+    return FIXED_DEVICES.get(provider)
+
+
+def implied_device(provider: str, options: Mapping[str, str]) -> str | None:
+    """What a user who names this provider, and no --device, is after."""
+    if provider == TENSORRT and _is_on(options, "trt_dla_enable"):
+        return "dla1" if options.get("trt_dla_core") == "1" else "dla0"
+    if provider == OPENVINO and not device_of(provider, options):
+        return "npu" if re.match(r"\w+:NPU", options.get("device_type", "").upper()) else "gpu"
+    return device_of(provider, options) or ("npu" if provider in (QNN, VITIS) else None)
+
+
+def precision_of(
+    provider: str, options: Mapping[str, str], device: str | None, stated: str | None
+) -> str | None:
+    """No provider reads its precision back, so this follows its options and its documented defaults."""
+    if stated == "int8" or device == "cpu" or provider == CUDA:
+        return stated
+    if provider == TENSORRT:
+        return (
+            "int8"
+            if _is_on(options, "trt_int8_enable")
+            else "fp16"
+            if _is_on(options, "trt_fp16_enable")
+            else stated
+        )
+    if provider == OPENVINO and device:
+        return {"FP32": "fp32", "ACCURACY": stated}.get(options.get("precision", "").upper(), "fp16")
+    return "fp16" if provider == QNN and device == "npu" else None
+
+
+def _defaults(provider: str, device: str, request: RunRequest) -> dict[str, str]:
+    if provider == QNN and not {"backend_path", "backend_type"} & request.options.keys():
+        # A bare name is looked for beside the provider's own library, in every version.
+        return {"backend_path": f"libQnn{ {'gpu': 'Gpu', 'dsp': 'Dsp', 'cpu': 'Cpu'}.get(device, 'Htp') }.so"}
+    if provider == OPENVINO:
+        precision = {"precision": request.precision.upper()} if request.precision in ("fp32", "fp16") else {}
+        return {"device_type": device.upper(), **precision}
+    if provider == TENSORRT:
+        on_dla = device.startswith("dla")
+        dla = {"trt_dla_enable": "True", "trt_dla_core": device[-1]} if on_dla else {}
+        precision_name = request.precision or ("fp16" if on_dla else "fp32")
+        return dla if precision_name == "fp32" else {**dla, f"trt_{precision_name}_enable": "True"}
+    return {}
+
+
+def plan_for(request: RunRequest, device: str) -> dict[str, Any]:
+    """The runner's part of the plan. It takes the first of the providers that the board's build has."""
+    named, options = named_provider(request), provider_options(request)
+    names = (named,) if named else SERVING.get(device, ())
+    if not names:
+        raise UsageError(
+            f"No provider that ranon knows serves {device}.", "Name one with --option provider=NAME."
+        )
+    if options and names == (CPU,):
+        raise UsageError(
+            f"ONNX Runtime's CPU provider has no option {next(iter(options))}.",
+            f"It takes {', '.join(_OWN_OPTIONS)} and session.*; for another runtime's options add --runtime.",
+        )
+    level = request.options.get("optimization", "all").lower()
+    if level not in _LEVELS:
+        raise UsageError(f"There is no optimization level {level}.", f"Choose from: {', '.join(_LEVELS)}.")
+    entries = [argument.lstrip("-").partition("=") for argument in request.vendor_args]
+    if not all(key and sign for key, sign, _ in entries):
+        raise UsageError("For ONNX Runtime, --vendor-arg is a session setting.", "Write it as KEY=VALUE.")
+    session = {key: value for key, value in request.options.items() if key.startswith(_SESSION_PREFIXES)}
+    providers = [
+        {
+            "name": name,
+            "options": {**_defaults(name, device, request), **options},
+            "profile_options": {"profiling_level": "detailed", "profiling_file_path": QNN_PROFILE}
+            if name == QNN
+            else {},
+            "library": request.options.get("library") or ("onnxruntime_qnn" if name == QNN else None),
+            "then": [CUDA] if name == TENSORRT else [],
+        }
+        for name in names
+    ]
+    session.update((key, value) for key, _, value in entries)
+    return {"providers": providers, "session": session, "optimization": _LEVELS[level], "device": device}
