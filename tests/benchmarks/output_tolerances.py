@@ -13,6 +13,7 @@ from ranon.graphs.inputs import load_inputs
 from ranon.graphs.onnx_file import inspect_onnx
 from ranon.graphs.reference import reference_outputs
 from ranon.judge.outputs import check_outputs
+from ranon.judge.tensor_errors import make_pair, pattern_error
 from tests.support.hub import minilm
 from tests.support.lower_precision import quantized, rounded_to_half, without_node
 from tests.support.resnet import resnet18
@@ -30,30 +31,36 @@ def optimised(path, inputs):
     return [dict(zip(names, session.run(None, sample), strict=True)) for sample in inputs.samples]
 
 
-def report(title, actual, expected, *precisions):
+def report(title, actual, expected, inputs, *precisions):
     checks = [
         check_outputs(
-            actual, expected, count=len(expected), precision=precision, tolerance=None, reference=None
+            actual,
+            expected,
+            count=len(expected),
+            precision=precision,
+            tolerance=None,
+            reference=None,
+            random_inputs=inputs.info.source == "random",
         )
         for precision in precisions
     ]
     tensor = checks[0].outputs.tensors[0]
+    pairs = [make_pair(a[tensor.name], e[tensor.name]) for a, e in zip(actual, expected, strict=True)]
     said = (
         f"{p}: {c.outputs.tensors[0].problem or c.outputs.status}"
         for p, c in zip(precisions, checks, strict=True)
     )
-    print(
-        f"{title:58} error {tensor.relative_error:<8.2g} top-1 {tensor.top1_agreement!s:5.5} {', '.join(said)}"
-    )
+    figures = f"error {tensor.relative_error:<8.2g} less the mean {pattern_error(pairs):<8.2g}"
+    print(f"{title:58} {figures} top-1 {tensor.top1_agreement!s:5.5} {', '.join(said)}")
 
 
 def measure(name, model, inputs, healthy, broken):
     expected = plain(model, inputs)
-    report(f"{name}, optimised", optimised(model, inputs), expected, "fp32")
+    report(f"{name}, optimised", optimised(model, inputs), expected, inputs, "fp32")
     for title, (precision, path) in healthy.items():
-        report(f"{name}, {title}", plain(path, inputs), expected, precision)
+        report(f"{name}, {title}", plain(path, inputs), expected, inputs, precision)
     for title, path in broken.items():
-        report(f"{name}, BROKEN: {title}", plain(path, inputs), expected, "fp32", "fp16", "int8")
+        report(f"{name}, BROKEN: {title}", plain(path, inputs), expected, inputs, "fp32", "fp16", "int8")
 
 
 def main(photos, scratch):

@@ -16,7 +16,7 @@ def noise(*shape, count=3, seed=0):
     return [rng.standard_normal(shape).astype(np.float32) for _ in range(count)]
 
 
-def check(actual, expected, precision="fp32", tolerance=None, count=None):
+def check(actual, expected, precision="fp32", tolerance=None, count=None, **options):
     actual, expected = (
         side and [s if isinstance(s, dict) else {"out": np.asarray(s)} for s in side]
         for side in (actual, expected)
@@ -28,6 +28,7 @@ def check(actual, expected, precision="fp32", tolerance=None, count=None):
         precision=precision,
         tolerance=tolerance,
         reference="cpu",
+        **options,
     )
 
 
@@ -110,6 +111,24 @@ def test_a_large_offset_does_not_hide_unrelated_values():
     result = check([2 * e - 11 for e in noise(1, 10, 100, seed=1)], expected, "int8")
     assert result.outputs.tensors[0].cosine > 0.96
     assert result.outputs.status == "mismatch"
+
+
+def test_int8_on_random_inputs_has_a_band_of_doubt():
+    expected = [2 * e - 11 for e in noise(1, 1000)]
+
+    def blurred(by, **options):
+        actual = [e + 2 * by * n for e, n in zip(expected, noise(1, 1000, seed=1), strict=True)]
+        return outcome(actual, expected, "int8", **options)
+
+    assert blurred(0.4, random_inputs=True) == ("match",)
+    assert blurred(0.8, random_inputs=True) == ("unchecked", "output-doubtful")
+    assert blurred(1.3, random_inputs=True) == blurred(0.8) == ("mismatch", "output-mismatch")
+    assert blurred(0.8, random_inputs=True, tolerance=0.3)[0] == "mismatch"
+
+
+def test_a_softmax_may_shift_between_close_classes_in_int8():
+    assert outcome([[[0.35, 0.55, 0.1]]], [[[0.55, 0.35, 0.1]]], "int8") == ("match",)
+    assert outcome([[[0.05, 0.9, 0.05]]], [[[0.9, 0.05, 0.05]]], "int8")[0] == "mismatch"
 
 
 def test_one_wrong_value_in_a_large_tensor_is_seen():

@@ -43,13 +43,13 @@ def top1(pairs: Sequence[Pair], tolerance: Tolerance) -> Top1:
     # How much worse the reference thinks our pick is. An exact tie is agreement.
     regret = best - theirs[np.arange(len(ours)), ours.argmax(1)]
     if sums_to_one(theirs):
-        near_tie = tolerance.loose * best
+        near_tie = (1 - math.exp(-3 * tolerance.loose)) * best
     else:
         spreads = np.array([spread(row) for row in theirs]) / math.sqrt(theirs.shape[1])
         near_tie = 2 * tolerance.loose * np.maximum(spreads, np.median(spreads))
     faults = int((regret > near_tie).sum())
     allowed = _QUANTIZED_FAULT_SHARE * len(ours) if tolerance.quantized else 0
-    return Top1(len(ours), int((regret == 0).sum()), faults, faults > allowed)
+    return Top1(len(ours), int((regret == 0).sum()), faults, faults > allowed and not tolerance.off_range)
 
 
 def is_best_class(labels: Array, scores: Array) -> bool:

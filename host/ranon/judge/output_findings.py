@@ -70,6 +70,12 @@ NO_DETECTIONS = FindingKind(
     "Neither the run nor the reference detects anything, so their agreement proves nothing.",
     "Give images with objects in them: --inputs FOLDER --preprocess yolo.",
 )
+OUTPUT_DOUBTFUL = FindingKind(
+    "output-doubtful",
+    "warning",
+    "An int8 output is far from the reference on random inputs, yet no farther than a healthy network can be.",
+    "Give real inputs, like those the model was calibrated on: --inputs PATH.",
+)
 OUTPUTS_PAIRED = FindingKind(
     "outputs-paired",
     "note",

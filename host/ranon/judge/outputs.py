@@ -94,6 +94,7 @@ def check_outputs(
     tolerance: float | None,
     reference: str | None,
     reason: str | None = None,
+    random_inputs: bool = False,
 ) -> OutputCheck:
     """Only the first `count` samples must agree. One more may follow on either side, as a probe."""
     if not expected or not expected[0]:
@@ -101,7 +102,7 @@ def check_outputs(
     if not actual:
         return _unchecked(actual, count, reference, reason or "The run gave back no outputs.")
     count = min(count, len(expected))
-    limits = tolerance_for(precision, tolerance)
+    limits = tolerance_for(precision, tolerance, random_inputs=random_inputs)
     pairs = pair_outputs(actual[0], expected[0])
     expected = [{pairs.get(name, name): array for name, array in sample.items()} for sample in expected]
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 
 _MASKED = 1e30  # Models write the lowest float for "never"; half precision can only say -65504 or -inf.
+_HUGE = 1e300  # Stands for an infinite error, which JSON cannot hold.
 _HALF_MAX = 6e4
+_RAREST = 1e-12
 _SPREAD_FLOOR = 0.2
 _SCALE_GAP = 10.0
 _THIN_SCALE_GAP = 50.0
@@ -89,35 +91,52 @@ def cosine(pair: Pair) -> float | None:
     return float(np.clip(((pair.actual / ours) * (pair.expected / theirs)).sum(), -1, 1))
 
 
-def worst_ratio(errors: Sequence[float], sizes: Sequence[float], unit: float = 1.0) -> float:
-    """The largest error over its sample's size.
+def worst_ratio(
+    errors: Sequence[float], sizes: Sequence[float], unit: float = 1.0, quantile: float = 1.0
+) -> float:
+    """The largest error over its sample's size, or the one at a quantile.
 
     A sample that happens to lie near zero is held to the typical size, and a reference of zeros to `unit`.
     """
     typical = float(np.median(sizes)) or max(sizes) or unit
-    return min(max(error / max(size, typical) for error, size in zip(errors, sizes, strict=True)), 1e300)
+    ratios = np.nan_to_num(np.divide(errors, np.maximum(sizes, typical)), nan=_HUGE, posinf=_HUGE)
+    return float(np.quantile(ratios, quantile))
 
 
-def relative_error(pairs: Sequence[Pair]) -> float:
+def relative_error(pairs: Sequence[Pair], quantile: float = 1.0) -> float:
     unit = math.sqrt(pairs[0].expected.size or 1)
-    return worst_ratio([length(p.difference) for p in pairs], [length(p.expected) for p in pairs], unit)
+    return worst_ratio(
+        [length(p.difference) for p in pairs], [length(p.expected) for p in pairs], unit, quantile
+    )
 
 
 def peak_error(pairs: Sequence[Pair]) -> float:
     return worst_ratio([peak(p.difference) for p in pairs], [peak(p.expected) for p in pairs])
 
 
-def pattern_error(pairs: Sequence[Pair]) -> float:
+def pattern_error(pairs: Sequence[Pair], quantile: float = 1.0) -> float:
     """The relative error once each side's mean is gone. A large common offset hides anything otherwise."""
     errors = [length(p.difference - p.difference.mean()) if p.expected.size else 0.0 for p in pairs]
-    return worst_ratio(errors, [spread(p.expected) for p in pairs], math.sqrt(pairs[0].expected.size or 1))
-
-
-def probability_error(pairs: Sequence[Pair]) -> float:
-    """The distance between square roots. A softmax magnifies small errors in its input; this undoes half."""
-    return max(
-        length(np.sqrt(p.actual.clip(0)) - np.sqrt(p.expected)) / length(np.sqrt(p.expected)) for p in pairs
+    return worst_ratio(
+        errors, [spread(p.expected) for p in pairs], math.sqrt(pairs[0].expected.size or 1), quantile
     )
+
+
+def _logits(pair: Pair) -> Pair:
+    # A quantized softmax gives 0 for all that lies under its first step.
+    floor = max(pair.actual[pair.actual > 0].min() / 2 if (pair.actual <= 0).any() else 0, _RAREST)
+    ours, theirs = (np.log(side.clip(floor)) for side in (pair.actual, pair.expected))
+    return replace(pair, actual=ours - ours.mean(), expected=theirs - theirs.mean())
+
+
+def logit_error(pairs: Sequence[Pair], quantile: float) -> float | None:
+    """The relative error before a softmax, which magnifies it many times. None for any other output."""
+    for pair in pairs:
+        softmax = pair.expected.size > 1 and sums_to_one(pair.expected.squeeze())
+        least_sum = 0.95 if pair.actual.all() else 0.4  # Rounding to 0 takes the long tail away.
+        if not softmax or not least_sum < pair.actual.sum() / pair.expected.sum() < 1.1:
+            return None
+    return relative_error([_logits(pair) for pair in pairs], quantile)
 
 
 def differing_share(actual: Sequence[Array], expected: Sequence[Array]) -> float:

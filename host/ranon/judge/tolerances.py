@@ -2,19 +2,33 @@
 
 from dataclasses import dataclass, replace
 
-_LOOSEST = 0.6  # Zeros score 1 and unrelated values 1.4, so a limit must stay well under those.
+# Zeros or a constant score 1 and unrelated values 1.4, so a limit must stay under those.
+_LOOSEST = 0.6
+_BEYOND_DOUBT = 0.95
 
 
 @dataclass(frozen=True)
 class Tolerance:
     relative: float  # For the length of the difference, over the length of the reference.
+    loose: float  # For measures that magnify rounding: a small part alone, or the values less their mean.
     resolution: float  # The share of a tensor's range under which the number format may show no change.
+    logits: float = 0.0  # For the input of a softmax whose output is too far. 0: no such second chance.
     quantized: bool = False
+    # int8 on random inputs. They are unlike what the ranges were set for, and excite a network only faintly.
+    off_range: bool = False
+    lenient: bool = False  # These are the limits of `beyond_doubt`.
 
     @property
-    def loose(self) -> float:
-        """For measures that magnify rounding: a small part alone, or the values less their mean."""
-        return max(self.relative, min(4 * self.relative, _LOOSEST))
+    def beyond_doubt(self) -> "Tolerance":
+        """What fails the usual limits but passes these proves nothing either way."""
+        return (
+            replace(self, loose=_BEYOND_DOUBT, logits=_BEYOND_DOUBT, lenient=True) if self.off_range else self
+        )
+
+    @property
+    def quantile(self) -> float:
+        """Which sample the loose limit applies to. In int8 an odd one strays far in good health."""
+        return 0.9 if self.quantized else 1.0
 
     @property
     def peak(self) -> float:
@@ -28,18 +42,25 @@ class Tolerance:
 
     @property
     def overlap(self) -> float:
-        """The intersection over union that makes two boxes the same."""
+        """The intersection over union that makes two boxes of a final list the same."""
         return 0.9 if self.relative < 0.01 else 0.5
 
 
-_BY_PRECISION = {
-    "fp32": Tolerance(0.005, 1e-5),
-    "fp16": Tolerance(0.03, 2e-3),
-    "int8": Tolerance(0.35, 0.03, quantized=True),
-}
+# The relative error, and the resolution.
+_BY_PRECISION = {"fp32": (0.005, 1e-5), "fp16": (0.03, 2e-3), "int8": (0.35, 0.03)}
 
 
-def tolerance_for(precision: str | None, relative: float | None = None) -> Tolerance:
+def tolerance_for(
+    precision: str | None, relative: float | None = None, *, random_inputs: bool = False
+) -> Tolerance:
     """A precision that is not known counts as fp16, which accelerators use unless told otherwise."""
-    tolerance = _BY_PRECISION.get(precision or "", _BY_PRECISION["fp16"])
-    return tolerance if relative is None else replace(tolerance, relative=relative)
+    usual, resolution = _BY_PRECISION.get(precision or "", _BY_PRECISION["fp16"])
+    limit, quantized = usual if relative is None else relative, precision == "int8"
+    return Tolerance(
+        relative=limit,
+        loose=min(4 * limit, max(_LOOSEST, 1.5 * limit)),
+        resolution=resolution,
+        logits=0.0 if relative is not None else _LOOSEST if quantized else usual,
+        quantized=quantized,
+        off_range=quantized and random_inputs and relative is None,
+    )
