@@ -1,0 +1,64 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ranon.cli import options as shared
+from ranon.records.errors import UsageError
+
+
+@click.command("compile", short_help="Drive the vendor's compiler on this host, and read its report.")
+@click.argument("model")
+@click.option("--target", required=True, metavar="T", help="The kind of board, such as rb5 or pynq-z2.")
+@click.option(
+    "--output", "-o", type=Path, metavar="PATH", help="A folder, or the file's name. Default: ./MODEL-TARGET/"
+)
+@click.option("--device", metavar="D", help="Which of its devices. Default: the main accelerator.")
+@click.option("--precision", metavar="P", help="fp32, fp16 or int8. Default: the device's own.")
+@shared.shape_option
+@click.option("--calibration", metavar="PATH", help="INT8 calibration inputs.")
+@click.option("--preprocess", metavar="SPEC", help="For images: imagenet, yolo, or the parts spelt out.")
+@click.option("--option", multiple=True, metavar="KEY=VALUE", help="A setting of the compiler. Repeatable.")
+@click.option("--hwh", metavar="FILE", help="The .hwh file of a custom DPU. Short for --option hwh=FILE.")
+@click.option("--plugin", multiple=True, metavar="FILE", help="A custom-op library or config. Repeatable.")
+@click.option("--vendor-arg", multiple=True, metavar="ARG", help="A raw flag for the tool. Repeatable.")
+@click.option(
+    "--tool-prefix",
+    metavar="COMMAND",
+    help="What the tools run behind, such as 'conda run -n ENV'. Default: $RANON_TOOL_PREFIX.",
+)
+@click.option("--timeout", metavar="2h", help="The deadline for the tools.")
+@click.option("--force", is_flag=True, help="Compile again, even if the build is cached.")
+@click.option("--on", metavar="BOARD", help="Take what the compiler must know of the hardware from BOARD.")
+@shared.board_options
+@shared.output_options
+def command(
+    target: str, output: Path | None, hwh: str | None, on: str | None, as_json: bool, **options: Any
+) -> int:
+    """Compile MODEL with the vendor's tools on this host. Builds are cached.
+
+    Exits 1 when the compiler refuses the model, and 3 when a tool is missing.
+    """
+    from ranon.cli.console import print_json, show
+    from ranon.cli.terminal import Terminal, connected
+    from ranon.runtimes.compiling import KnownBoard
+    from ranon.workflows.compile import compile_model, make_compile_request
+
+    board_options = shared.take_board_options(options)
+    if board_options and not on:
+        raise UsageError(f"--{next(iter(board_options))} is about a board.", "Name one with --on.")
+    if hwh:
+        options["option"] += (f"hwh={hwh}",)
+    request, known = make_compile_request(target, **shared.given(options)), None
+    if on:
+        with connected(on, board_options) as board:
+            known = KnownBoard(board.facts, board.report)
+    with Terminal() as terminal:
+        done = compile_model(request, output, known, terminal)
+    if as_json:
+        print_json(done)
+    else:
+        from ranon.reports.compilation import describe_compilation
+
+        show(*describe_compilation(done))
+    return done.exit_status
