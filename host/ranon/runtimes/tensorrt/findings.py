@@ -140,3 +140,9 @@ EXPORTED_OUTPUT_DEGENERATE = FindingKind(
     "An output that trtexec exported is all zeros, or holds NaN or infinity.",
     "Check the INT8 calibration and FP16 overflow; `ranon bisect` on the ONNX model finds the node.",
 )
+POWER_INCLUDES_LOADING = FindingKind(
+    "power-includes-loading",
+    "note",
+    "The timed loop was too short to be told from loading the engine, so power and energy cover both.",
+    "Run for longer, with --duration 10s.",
+)

@@ -25,6 +25,9 @@ _DEEPSTREAM_ENGINE = re.compile(
     r"serialize(d trt| cuda) engine (?:from :|to file: )(\S*_b\d+_(gpu|dla)(\d)_(\w+)\.engine)"
 )
 _DEEPSTREAM_RATE = re.compile(r"\*\*PERF: +\d+\.\d+ \((\d+\.\d+)\)")
+_PLACEMENT_LINE = re.compile(
+    r"^Layer\(|Layer\] |Layer Information|(?:on|to|by) (?:DLA|GPU)|offloaded|Total Host"
+)
 _REBUILDING = "Trying to create engine from model files"
 
 
@@ -60,6 +63,13 @@ class Log:
 def parse_log(text: str, ops: dict[str, str] | None = None) -> Log:
     lines = list(messages(text))
     return Log(lines, version_in(text), parse_report(lines), parse_build(lines, ops))
+
+
+def condensed(text: str) -> str:
+    """The last run of a log, less the verbose lines that say nothing of placement."""
+    text = text[max(text.rfind("&&&& RUNNING "), 0) :]
+    kept = (x for x in messages(text) if x.level != "V" or _PLACEMENT_LINE.search(x.text))
+    return "".join(f"[{level}] {line}\n" if level else f"{line}\n" for level, line in kept)
 
 
 def built_precision(log: Log) -> str | None:
@@ -210,7 +220,6 @@ def read_log(log: Log) -> Reading:
             0, findings.DLA_NOT_REQUESTED("The command has no --useDLACore, so it built for the GPU.")
         )
     failure, numbers = log.failure(), log.report.numbers
-    load_s = [numbers[name] for name in ("load_s", "deserialize_s") if name in numbers]
     return Reading(
         failure=failure.finding if failure else None,
         blame=failure.blame if failure else "model",
@@ -219,7 +228,7 @@ def read_log(log: Log) -> Reading:
         placement=claim,
         tool_latency=log.report.latency,
         timed_s=numbers.get("timed_s"),
-        load_ms=sum(load_s) * 1000 if load_s else None,
+        load_ms=log.report.load_ms,
         facts=_facts(log),
         findings=found,
     )

@@ -77,10 +77,15 @@ class Report:
         return int(core[0]) if core else None
 
     @property
+    def load_ms(self) -> float | None:
+        parts = [self.numbers[name] for name in ("load_s", "deserialize_s") if name in self.numbers]
+        return sum(parts) * 1000 if parts else None
+
+    @property
     def latency(self) -> Latency | None:
         if not (compute := self.metrics_ms.get("compute")):
             return None
-        count = self.numbers.get("timed_queries")
+        count = self.numbers.get("timed_queries") or None  # TensorRT 7 counts 0 for an explicit batch.
         return Latency.model_validate(
             {**compute, "basis": "tool_average", "scope": COMPUTE_SCOPE, "count": count}
         )

@@ -24,3 +24,8 @@ def version_in(log: str) -> Version | None:
 
 def spelt(version: Version) -> str:
     return ".".join(map(str, version))
+
+
+def packed(version: Version) -> int:
+    major, minor, patch = (*version, 0, 0)[:3]
+    return major * (10000 if major >= 10 else 1000) + minor * 100 + patch

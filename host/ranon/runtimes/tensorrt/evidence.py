@@ -1,0 +1,203 @@
+"""Reads the evidence of a run."""
+
+import statistics
+
+from ranon.judge.findings import RUN_FAILED
+from ranon.records.evidence import Evidence, JobEvidence
+from ranon.records.job import TIMED
+from ranon.records.model import Tensors
+from ranon.records.placement import PlacementClaim
+from ranon.records.reading import Reading
+from ranon.runtimes.harness import MEASURE, PROFILE
+from ranon.runtimes.tensorrt import bindings, exports, findings, flags
+from ranon.runtimes.tensorrt.buildlog import BuildLog
+from ranon.runtimes.tensorrt.engines import BUILD, INSPECT
+from ranon.runtimes.tensorrt.layers import EngineLayer, layers_from_names, parts_of
+from ranon.runtimes.tensorrt.logs import Log, build_facts, build_findings, built_precision, parse_log
+from ranon.runtimes.tensorrt.placement import DETAILED_ENGINE, claim_for, claim_from_log, typed_by_log
+from ranon.runtimes.tensorrt.plan import OUTPUTS, VERSION, sample_folder
+from ranon.runtimes.tensorrt.report import COMPUTE_SCOPE
+from ranon.runtimes.tensorrt.sensors import supply_rails
+from ranon.runtimes.tensorrt.settings import read_settings
+from ranon.runtimes.tensorrt.versions import parse_version
+
+_BREAKDOWN = {"copy_in": "h2dMs", "compute": "computeMs", "copy_out": "d2hMs", "with_copies": "latencyMs"}
+_SHORTEST_WINDOW_S = 0.1
+
+
+def _times(job: JobEvidence) -> list[dict[str, float]]:
+    return exports.parse_times(job.text(f"{sample_folder(0)}/{flags.TIMES}"))
+
+
+def distrust_late_marks(evidence: Evidence) -> None:
+    """trtexec does not wait while its loop is marked. If the mark came late, the window is the whole step."""
+    job = evidence.job(MEASURE)
+    step = job.step(MEASURE) if job else None
+    if job and step and step.status == "ok" and (window := step.phase(TIMED)):
+        loop_s = max((row.get("endComputeMs", 0.0) for row in _times(job)), default=0.0) / 1000
+        if window.seconds < max(loop_s / 2, _SHORTEST_WINDOW_S):
+            step.marks = []
+
+
+def _read_failure(evidence: Evidence, reading: Reading) -> None:
+    count = evidence.inputs.count if evidence.inputs else 1
+    needed = {VERSION, BUILD, INSPECT, MEASURE, *map(sample_folder, range(count))}
+    steps = ((job, step) for job in evidence.jobs for step in job.steps)
+    for job, step in steps:
+        if step.name in needed and step.status == "failed":
+            crashed = (step.exit_code or 0) < 0
+            log = parse_log(job.log(step.name))
+            failure = log.failure(failed=not crashed and log.report.status == "FAILED")
+            if failure:
+                reading.failure, reading.blame = failure
+            elif job.name == OUTPUTS:
+                reading.failure = RUN_FAILED(f"trtexec ended with status {step.exit_code} on {step.name}.")
+            return
+
+
+def _own_layers(job: JobEvidence, ops: dict[str, str] | None) -> list[EngineLayer] | None:
+    """What the engine itself lists."""
+    if info := exports.load_layer_info(job.text(flags.LAYERS)):
+        return exports.layers_in_info(info, ops)
+    text = job.text(flags.PROFILE)
+    return (
+        layers_from_names([row["name"] for row in exports.parse_profile(text)[1]])
+        if exports.is_closed(text)
+        else None
+    )
+
+
+def _read_build(evidence: Evidence, job: JobEvidence, reading: Reading) -> PlacementClaim:
+    ops = evidence.notes.get("operators")
+    log = parse_log(job.log(BUILD), ops)
+    reading.precision = built_precision(log)
+    reading.findings += build_findings(log)
+    reading.facts |= {
+        "engine_cached": job.cached,
+        "build_s": log.report.numbers.get("build_s"),
+        "int8_ranges": evidence.notes.get("int8_ranges"),
+        **build_facts(log.build),
+    }
+    if evidence.notes.get("int8_ranges") == "invented":
+        message = "INT8 was built with no calibration, on invented ranges: only its timing means anything."
+        reading.findings.append(findings.INT8_UNCALIBRATED(message))
+    own = _own_layers(job, ops)
+    final = log.build.engine if log.build.engine_ended else own and (typed_by_log(own, log.build) or own)
+    if final:
+        return claim_for(final, evidence.device, log.build, complete=log.passed)
+    return claim_from_log(log.build, evidence.device, finished=log.passed)
+
+
+def _read_engine(evidence: Evidence, job: JobEvidence, reading: Reading) -> PlacementClaim:
+    layers, build = _own_layers(job, None), BuildLog()
+    info = exports.load_layer_info(job.text(flags.LAYERS))
+    lowest = exports.lowest_precision(info) if info else None
+    # An engine that shows only FP32 at its edges may compute in anything.
+    reading.precision = lowest if lowest != "fp32" else None
+    if not layers:
+        return PlacementClaim(gap="The engine did not list its layers.", remedy=DETAILED_ENGINE)
+    if text := evidence.notes.get("build_log"):
+        log = parse_log(text)
+        if typed := typed_by_log(layers, log.build):
+            layers, build = typed, log.build
+            reading.precision = built_precision(log) or reading.precision
+        else:
+            message = "The log given to --build-log is cut, or its subgraphs are not this engine's."
+            reading.findings.append(findings.BUILD_LOG_MISMATCH(message))
+    # Built with --profilingVerbosity=none, an engine lists its layers with no names.
+    if not all(layer.name for layer in layers):
+        return PlacementClaim(gap="The engine does not name its layers.", remedy=DETAILED_ENGINE)
+    reading.facts["engine_layers"] = [{"name": layer.name, "type": layer.type} for layer in layers]
+    claim = claim_for(layers, evidence.device, build, complete=True)
+    if claim.nothing_on_device:
+        reading.findings.append(findings.GPU_ONLY_ENGINE(f"{evidence.model.name} is a GPU-only engine."))
+    return claim
+
+
+def _annotate(evidence: Evidence, claim: PlacementClaim, reading: Reading) -> None:
+    """Adds the source model's operators, and the times of the profiling pass."""
+    ops, job = evidence.notes.get("operators", {}), evidence.job(PROFILE)
+    rows = exports.parse_profile(job.text(f"{sample_folder(0)}/{flags.PROFILE}"))[1] if job else []
+    times = {row["name"]: row["mean_ms"] for row in rows}
+    for layer in claim.layers:
+        known = [ops[part] for part in (layer.name, *parts_of(layer.name)) if part in ops]
+        layer.op, layer.time_ms = known[0] if known else layer.op, times.get(layer.name)
+    reading.facts["profile"] = rows or None
+
+
+def _read_timing(evidence: Evidence, job: JobEvidence, log: Log, reading: Reading) -> None:
+    request, rows = evidence.request, _times(job)
+    # Up to 8.4 the warm-up is exported with the rest.
+    skipped = request.warmup or sum(row.get("startComputeMs", 0.0) < flags.warmup_ms(request) for row in rows)
+    if parse_version(evidence.notes["version"]) >= (8, 5):
+        skipped = request.warmup or 0
+    timed = rows[skipped:] if request.duration else rows[skipped:][: request.iterations]
+    reading.samples_ms, reading.warmup_ms = (
+        [row["computeMs"] for row in part] for part in (timed, rows[:skipped])
+    )
+    reading.scope, reading.tool_latency = COMPUTE_SCOPE, log.report.latency
+    reading.load_ms = log.report.load_ms
+    if timed and "startComputeMs" in timed[0] and "endComputeMs" in timed[-1]:
+        reading.timed_s = (timed[-1]["endComputeMs"] - timed[0]["startComputeMs"]) / 1000
+    for name, key in _BREAKDOWN.items():
+        values = [row[key] for row in timed if key in row]
+        reading.breakdown_ms[name] = statistics.median(values) if values else None
+    if not timed and reading.tool_latency is None:
+        reading.failure = RUN_FAILED("trtexec ended without timing anything.")
+
+
+def _read_measurement(evidence: Evidence, job: JobEvidence, reading: Reading) -> None:
+    step = job.step(MEASURE)
+    if step is None or step.status != "ok":
+        return
+    log = parse_log(job.log(MEASURE))
+    _read_timing(evidence, job, log, reading)
+    # trtexec can log a failed submission on every inference and still pass.
+    if not log.passed or log.says("Failure to submit program to DLA"):
+        failure = log.failure(failed=True)
+        reading.failure, reading.blame = failure or (reading.failure, reading.blame)
+    elif evidence.notes.get("fed") and log.report.random_inputs:
+        reading.outputs_unchecked = f"trtexec did not take the input {log.report.random_inputs[0]}."
+    reading.supply_rails = supply_rails(job.channels)
+    if reading.supply_rails and not step.marks:
+        reading.findings.append(
+            findings.POWER_INCLUDES_LOADING("Power was averaged over the whole of trtexec's run.")
+        )
+    if parse_version(evidence.notes["version"]) < (8,):
+        message = "TensorRT 7 exports samples only with its per-layer profiler on."
+        reading.findings.append(findings.TIMED_WITH_PROFILER(message))
+
+
+def read_run(evidence: Evidence) -> Reading:
+    reading = Reading(
+        version=evidence.notes.get("version"), outputs_unchecked=evidence.notes.get("unchecked")
+    )
+    _read_failure(evidence, reading)
+    built, inspected, measured = (evidence.job(name) for name in (BUILD, INSPECT, MEASURE))
+    if built and built.status == "ok":
+        reading.placement = _read_build(evidence, built, reading)
+    elif inspected and inspected.status == "ok":
+        reading.placement = _read_engine(evidence, inspected, reading)
+    if reading.placement:
+        _annotate(evidence, reading.placement, reading)
+    if measured:
+        _read_measurement(evidence, measured, reading)
+    read_settings(evidence, measured, reading)
+    return reading
+
+
+def read_outputs(evidence: Evidence) -> list[Tensors] | None:
+    first, others = evidence.job(MEASURE), evidence.job(OUTPUTS)
+    if first is None:
+        return None
+    jobs = [first, *(others for step in others.steps if step.status == "ok")] if others else [first]
+    dtypes = {
+        spec.name: spec.dtype for spec in evidence.model.outputs or () if spec.dtype in flags.INPUT_TYPES
+    }
+    samples = []
+    for index, job in enumerate(jobs):
+        sample = bindings.read_outputs(job, sample_folder(index), evidence.notes.get("outputs", []), dtypes)
+        if sample is None:
+            return None
+        samples.append(sample)
+    return samples

@@ -1,0 +1,144 @@
+"""trtexec's command lines, by version. It refuses a flag that it does not know, or that comes twice."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ranon.records.base import nearest
+from ranon.records.errors import UsageError
+from ranon.records.job import JOB_FOLDER, Step
+from ranon.records.request import RunRequest
+from ranon.runtimes.tensorrt.versions import Version
+
+ENGINE, CALIBRATION, LAYERS, TIMES, OUTPUTS, PROFILE = (
+    "model.engine",
+    "calibration.cache",
+    "layers.json",
+    "times.json",
+    "outputs.json",
+    "profile.json",
+)
+RUNNER = "ranon_agent.runners.trtexec"
+INPUT_TYPES = ("float32", "float16", "int8", "uint8", "int32", "int64", "bool")
+_OPTIONS = {"gpu_fallback": ("true", "false"), "input_type": INPUT_TYPES, "qdq": ("cache", "keep")}
+_WARMUP_MS, _DURATION_S, _FEWEST_ITERATIONS = 200, 2, 10
+# Up to 8.2 the builder gets 16 MiB unless told otherwise, too little for its best kernels.
+_OLD_WORKSPACE_MIB = 512
+_PROOF = "ranon sets it, or it would change what is timed or what the evidence shows."
+_RESERVED = {
+    "useDLACore": "Use --device.",
+    "allowGPUFallback": "It is on unless you give --option gpu_fallback=false.",
+    **dict.fromkeys(("fp16", "int8", "best"), "Use --precision."),
+    "calib": "Use --calibration.",
+    "shapes": "Use --shape.",
+    "loadInputs": "Use --inputs.",
+    **dict.fromkeys(("plugins", "staticPlugins"), "Use --plugin."),
+    **dict.fromkeys(("iterations", "duration", "warmUp"), "Use --iterations, --duration and --warmup."),
+    **dict.fromkeys(("dumpProfile", "separateProfileRun"), "Use --profile."),
+    **dict.fromkeys(("onnx", "uff", "deploy", "model", "loadEngine", "saveEngine", "help"), _PROOF),
+    **dict.fromkeys(("exportTimes", "exportOutput", "exportProfile", "exportLayerInfo"), _PROOF),
+    **dict.fromkeys(("dumpRawBindingsToFile", "profilingVerbosity", "nvtxMode", "noDataTransfers"), _PROOF),
+    **dict.fromkeys(("skipInference", "buildOnly", "buildDLAStandalone", "safe", "runtimePlatform"), _PROOF),
+    **dict.fromkeys(("timeDeserialize", "getPlanVersionOnly"), _PROOF),
+}
+
+
+def _name(flag: str) -> str:
+    return flag.partition("=")[0].removeprefix("--")
+
+
+def check_request(request: RunRequest) -> None:
+    for key, value in request.options.items():
+        if key not in _OPTIONS:
+            raise UsageError(f"The runtime tensorrt has no option {key}.", nearest(key, list(_OPTIONS)))
+        if value.lower() not in _OPTIONS[key]:
+            raise UsageError(f"The option {key} cannot be {value}.", nearest(value, list(_OPTIONS[key])))
+    for flag in request.vendor_args:
+        # trtexec echoes its command line into the log that placement is read from.
+        if not flag.startswith("--") or not flag.isprintable() or " " in _name(flag):
+            raise UsageError(
+                f"--vendor-arg {flag!r} is not one flag of trtexec.",
+                "Give each apart, as in --vendor-arg=--memPoolSize=dlaSRAM:1.",
+            )
+        if _name(flag) in _RESERVED:
+            raise UsageError(f"--vendor-arg cannot pass --{_name(flag)}.", _RESERVED[_name(flag)])
+
+
+def option(request: RunRequest, key: str) -> str | None:
+    return request.options[key].lower() if key in request.options else None
+
+
+def vendor_value(request: RunRequest, name: str) -> str | None:
+    return next((flag.partition("=")[2] for flag in request.vendor_args if _name(flag) == name), None)
+
+
+def by_name(flag: str, values: Mapping[str, str]) -> list[str]:
+    """Unquoted: every version splits at the last colon, and before 8.5 quotes would become part of the name."""
+    if odd := next((name for name in values if "," in name or "'" in name), None):
+        raise UsageError(f"trtexec cannot address the input {odd!r}.", "Rename it, without commas or quotes.")
+    return [f"--{flag}={','.join(f'{name}:{value}' for name, value in values.items())}"] if values else []
+
+
+def warmup_ms(request: RunRequest) -> int:
+    """trtexec warms up for a time. For a count of inferences, the first samples are set aside instead."""
+    return _WARMUP_MS if request.warmup is None else 0
+
+
+@dataclass(frozen=True)
+class Trtexec:
+    """The board's trtexec, and what all of its steps in one run share."""
+
+    path: str
+    version: Version
+    request: RunRequest
+    device: str
+    plugins: Sequence[str]
+
+    @property
+    def dumps_raw(self) -> bool:
+        return self.version >= (8, 6) and vendor_value(self.request, "outputIOFormats") is None
+
+    def step(self, name: str, flags: Sequence[str], shapes: Mapping[str, Sequence[int]]) -> Step:
+        theirs = self.request.vendor_args
+        given = {_name(flag) for flag in theirs}
+        argv = [
+            *(flag for flag in flags if _name(flag) not in given),
+            *([f"--useDLACore={self.device[-1]}"] if self.device != "gpu" else []),
+            *by_name("shapes", {name: "x".join(map(str, shape)) for name, shape in shapes.items()}),
+            *(f"--plugins={JOB_FOLDER}/{plugin}" for plugin in self.plugins),
+            *theirs,
+        ]
+        return Step(name=name, runner=RUNNER, argv=[self.path, *argv])
+
+    def build(self, model: str, precision: str, *, calibrated: bool) -> list[str]:
+        version = self.version
+        falls_back = self.device != "gpu" and option(self.request, "gpu_fallback") != "false"
+        return [
+            f"--onnx={model}",
+            f"--saveEngine={ENGINE}",
+            "--skipInference" if version >= (8, 6) else "--buildOnly",
+            "--verbose",
+            *{"fp32": ["--noTF32"], "fp16": ["--fp16"], "int8": ["--int8", "--fp16"]}[precision],
+            *([f"--calib={CALIBRATION}"] if calibrated else []),
+            *(["--allowGPUFallback"] if falls_back else []),
+            *(["--explicitBatch"] if version < (8,) else []),
+            *([f"--workspace={_OLD_WORKSPACE_MIB}"] if version < (8, 4) else []),
+            *(["--profilingVerbosity=detailed", f"--exportLayerInfo={LAYERS}"] if version >= (8, 2) else []),
+        ]
+
+    def load(self, iterations: int = 1, seconds: float = 0, warm_ms: int = 0) -> list[str]:
+        duration = seconds if self.version >= (8, 5) else math.ceil(seconds)
+        loop = [f"--iterations={iterations}", f"--duration={duration:g}", f"--warmUp={warm_ms}"]
+        return [f"--loadEngine={JOB_FOLDER}/{ENGINE}", *loop]
+
+    def timed(self) -> list[str]:
+        request = self.request
+        count = (request.iterations or (1 if request.duration else _FEWEST_ITERATIONS)) + (
+            request.warmup or 0
+        )
+        seconds = request.duration or (0 if request.iterations else _DURATION_S)
+        return [*self.load(count, seconds, warmup_ms(request)), f"--exportTimes={TIMES}"]
+
+    def profile(self) -> list[str]:
+        """TensorRT 7.1 crashes on --exportProfile alone."""
+        return [f"--exportProfile={PROFILE}", *(["--dumpProfile"] if self.version < (8,) else [])]

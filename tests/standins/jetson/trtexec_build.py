@@ -1,0 +1,244 @@
+"""Builds an engine: splits the ONNX graph between the DLA and the GPU, and logs it as each version does."""
+
+import json
+import struct
+from itertools import groupby
+from pathlib import Path
+
+import onnx
+
+from tests.standins.jetson.trtexec_options import RefusedError, say, shapes_in
+
+_ON_DLA = {
+    "Conv": "CONVOLUTION",
+    "Gemm": "CONVOLUTION",
+    "Relu": "ACTIVATION",
+    "Sigmoid": "ACTIVATION",
+    "MaxPool": "POOLING",
+    "AveragePool": "POOLING",
+    "Add": "ELEMENTWISE",
+    "Mul": "ELEMENTWISE",
+}
+# The builder's type of layer, then the final engine's.
+_ON_GPU = {
+    "GlobalAveragePool": ("REDUCE", "CaskPooling"),
+    "Flatten": ("SHUFFLE", "Shuffle"),
+    "Reshape": ("SHUFFLE", "Shuffle"),
+    "Identity": ("IDENTITY", "Reformat"),
+    "Cast": ("CAST", "Reformat"),
+    "Erf": ("UNARY", "Myelin"),
+    "Softmax": ("SOFTMAX", "CudaSoftMax"),
+    "Gather": ("GATHER", "Gather"),
+    "QuantizeLinear": ("QUANTIZE", "Reformat"),
+    "DequantizeLinear": ("DEQUANTIZE", "Reformat"),
+}
+_REASONS = {"GlobalAveragePool": "DLA cores do not support AVG Reduce operation."}
+_MOST_SUBGRAPHS = 16
+
+
+def _parse(options, version):
+    try:
+        model = onnx.load(options["onnx"])
+    except Exception as error:
+        raise RefusedError(f"[TRT] {error}", "Failed to parse onnx file", "Parsing model failed") from None
+    stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    for index, node in enumerate(model.graph.node):
+        where = f'[TRT] While parsing node number {index} [{node.op_type} -> "{node.output[0]}"]:'
+        if node.op_type not in _ON_DLA | _ON_GPU:
+            raise RefusedError(
+                where, "[TRT] Plugin not found, are the plugin name, version, and namespace correct?"
+            )
+        if node.op_type.endswith("uantizeLinear"):
+            if stored[node.input[2]].any():
+                raise RefusedError(where, "[TRT] Assertion failed: shiftIsAllZeros(zeroPoint)")
+            if "useDLACore" in options or "int8" not in options:
+                raise RefusedError(
+                    "[TRT] Error Code 4: Q/DQ layers need the INT8 flag, and cannot be built for DLA."
+                )
+    return model, [value for value in model.graph.input if value.name not in stored]
+
+
+def _binding(value, formats, shape, version):
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type).name
+    dtype = {"float64": "float32", "int64": "int32" if version < (10,) else "int64"}.get(dtype, dtype)
+    sizes = [size.dim_value or -1 for size in value.type.tensor_type.shape.dim]
+    dtype = {"fp16": "float16", "int8": "int8"}.get(formats.partition(":")[0], dtype)
+    return {
+        "name": value.name,
+        "dtype": dtype,
+        "shape": shape or [max(size, 1) for size in sizes],
+        "free": -1 in sizes,
+    }
+
+
+def _inputs(values, options, version):
+    shapes = shapes_in(options, version)
+    inputs = [_binding(x, options.get("inputIOFormats", ""), shapes.get(x.name), version) for x in values]
+    if version >= (8, 2) and (unknown := shapes.keys() - {value.name for value in values}):
+        raise RefusedError(f'Cannot find input tensor with name "{min(unknown)}" in the network inputs!')
+    if version >= (8, 0) and shapes and not any(binding["free"] for binding in inputs):
+        raise RefusedError(
+            "Static model does not take explicit shapes since the shape of inference tensors will be"
+        )
+    return inputs
+
+
+def _scales(model, options, inputs):
+    if "int8" not in options or any(node.op_type == "QuantizeLinear" for node in model.graph.node):
+        return {}
+    tensors = [*(binding["name"] for binding in inputs), *(node.output[0] for node in model.graph.node)]
+    if "calib" not in options:
+        say("W", "[TRT] Calibrator is not being used. Users must provide dynamic range for all tensors.")
+        return dict.fromkeys(tensors, 4 / 127)
+    heading, *lines = Path(options["calib"]).read_bytes().decode().rstrip("\n").split("\n")
+    if not heading.startswith("TRT-") or not heading.endswith("-EntropyCalibration2"):
+        raise RefusedError("[TRT] Calibration table does not match calibrator algorithm type.")
+    entries = (line.rpartition(": ") for line in lines)
+    scales = {name: struct.unpack(">f", bytes.fromhex(bits))[0] for name, _, bits in entries}
+    for name in tensors:
+        if name not in scales:
+            say("W", f"[TRT] Missing scale and zero-point for tensor {name}, expect fall back to non-int8")
+    for node in model.graph.node:
+        if node.op_type.endswith("Pool") and node.op_type in _ON_DLA and "useDLACore" in options:
+            assert scales.get(node.input[0]) == scales.get(node.output[0]), (
+                "the DLA pools between equal scales"
+            )
+    return scales
+
+
+def _refuse(node, options, version):
+    if "allowGPUFallback" not in options:
+        raise RefusedError(
+            f"Error[4]: Layer '{node.name}' is not supported on DLA but GPU fallback is not enabled."
+        )
+    if version < (8, 5):
+        say(
+            "W",
+            f"[TRT] Default DLA is enabled but layer {node.name} is not supported on DLA, falling back to GPU.",
+        )
+        return
+    if node.op_type in _REASONS:
+        say("W", f"[TRT] {node.name}: {_REASONS[node.op_type]}")
+    kind = _ON_GPU[node.op_type][0]
+    say(
+        "W",
+        f"[TRT] Layer '{node.name}' ({kind}): Unsupported on DLA. Switching this layer's device type to GPU.",
+    )
+
+
+def _subgraph_name(names, version):
+    if version < (8,):
+        return "{" + ",".join(names) + "}"
+    return f"{{ForeignNode[{'...'.join(dict.fromkeys([names[0], names[-1]]))}]}}"
+
+
+def _gpu_layer(node, version):
+    listed, final = _ON_GPU.get(node.op_type) or (_ON_DLA[node.op_type], "CaskConvolution")
+    name = _subgraph_name([node.name], version) if final == "Myelin" else node.name
+    return {"name": name, "type": final, "listed": listed, "nodes": [node.name]}
+
+
+def _partition(model, options, version):
+    forced = [
+        item.rpartition(":")[0]
+        for item in options.get("layerDeviceTypes", "").split(",")
+        if item.endswith(":GPU")
+    ]
+    layers, moved, candidates = [], [], 0
+    for on_dla, group in groupby(
+        model.graph.node, lambda x: "useDLACore" in options and x.op_type in _ON_DLA and x.name not in forced
+    ):
+        nodes = list(group)
+        candidates += on_dla
+        if on_dla and candidates <= _MOST_SUBGRAPHS:
+            names = [node.name for node in nodes]
+            layers.append({"name": _subgraph_name(names, version), "type": "DLA", "nodes": names})
+            continue
+        for node in nodes:
+            if on_dla:
+                moved.append(node.name)
+            elif "useDLACore" in options and node.name not in forced:
+                _refuse(node, options, version)
+            layers.append(_gpu_layer(node, version))
+    return layers, moved, candidates
+
+
+def _log_lists(layers, moved, candidates, verbose, version):
+    dla = [layer for layer in layers if layer["type"] == "DLA"]
+    gpu = [layer for layer in layers if layer["type"] != "DLA"]
+    level = "V" if version >= (10,) else "I"
+    if version < (8,):
+        for device, listed in (("DLA", dla), ("GPU", gpu)):
+            say("I", f"[TRT] --------------- Layers running on {device}: ")
+            say("I", "[TRT] " + "".join(f"{layer['name']}, " for layer in listed))
+    elif level == "I" or verbose:
+        proposed = (
+            [*(name for x in dla for name in x["nodes"]), *moved]
+            if level == "V"
+            else [x["name"] for x in dla]
+        )
+        say(level, "[TRT] ---------- Layers Running on DLA ----------")
+        for name in proposed:
+            say(level, f"[TRT] [DlaLayer] {name}")
+        say(level, "[TRT] ---------- Layers Running on GPU ----------")
+        for layer in gpu:
+            if level == "I" or layer["name"] not in moved:
+                say(level, f"[TRT] [GpuLayer] {layer['listed']}: {layer['name']}")
+    for name in moved:
+        say("W", f"[TRT] DLA supports only 16 subgraphs per DLA core. Switching to GPU for layer {name}")
+    if verbose and level == "V" and dla:
+        for layer in dla:
+            say("V", f"[TRT] {layer['name']} successfully offloaded to DLA.")
+        say("V", f"[TRT] \tNumber of DLA node candidates offloaded : {len(dla)} out of {candidates}")
+
+
+def _with_boundaries(layers, version):
+    final = []
+    for index, layer in enumerate(layers):
+        if layer["type"] != "DLA":
+            final.append(layer)
+        elif version < (10,):
+            final += [{"name": f"in{index} to nvm", "type": "Reformat"}, layer]
+            final += [{"name": f"out{index} from nvm", "type": "Reformat"}]
+            final += [{"name": f"in{index} copy finish", "type": "FinishNvmRegion"}]
+        else:
+            final += [
+                {"name": f"Reformatting CopyNode for Input Tensor 0 to {layer['name']}", "type": "Reformat"}
+            ]
+            final.append(layer)
+    return final
+
+
+def build(board, options, version):
+    """Returns the engine's bytes: a tag, a header, and the ONNX model that will compute its outputs."""
+    model, values = _parse(options, version)
+    inputs = _inputs(values, options, version)
+    core = int(options.get("useDLACore", -1))
+    if core >= (board.state["cores"] if version <= (10, 7) else 0):
+        raise RefusedError(f"Cannot create DLA engine, {core} not available")
+    scales = _scales(model, options, inputs)
+    layers, moved, candidates = _partition(model, options, version)
+    if core >= 0 and not candidates:
+        say("W", "[TRT] setDefaultDeviceType was called but no layer in the network can run on DLA.")
+    _log_lists(layers, moved, candidates, "verbose" in options, version)
+    if candidates:
+        board.add_awake_time(core, 900)  # The builder times each subgraph on the core.
+    say("I", f"[TRT] Detected {len(inputs)} inputs and {len(model.graph.output)} output network tensors.")
+    final = _with_boundaries(layers, version)
+    if "verbose" in options:
+        say("V", "[TRT] Engine Layer Information:")
+        for layer in final:
+            line = f"Layer({layer['type']}): {layer['name']}, Tactic: 0, a[Float(1)] -> b[Float(1)]"
+            say("V", f"[TRT] {line}") if version < (8,) else print(line, flush=True)
+    header = {
+        "version": version,
+        "layers": final,
+        "inputs": inputs,
+        "outputs": [
+            _binding(x, options.get("outputIOFormats", ""), None, version) for x in model.graph.output
+        ],
+        "scales": scales,
+        "half": core >= 0 or "fp16" in options,
+        "detailed": options.get("profilingVerbosity") == "detailed",
+    }
+    return b"ftrt" + json.dumps(header).encode() + b"\n" + model.SerializeToString()
