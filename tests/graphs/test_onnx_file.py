@@ -69,7 +69,7 @@ def test_a_model_is_described(tmp_path):
         ("a/ids:0", "int32", ["batch", None], 7)
     ]
     assert (info.outputs[0].shape, info.precision, info.companions) == (None, "fp32", [])
-    assert info.details == {"ir_version": 7, "opsets": {"ai.onnx": 13}, "node_count": 2}
+    assert info.details == {"ir_version": 7, "opsets": {"ai.onnx": 13}, "node_count": 2, "random_ops": []}
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,17 @@ def test_a_model_that_the_host_cannot_run_gives_the_reason(tmp_path):
     assert "\n" not in caught.value.reason
 
 
+def test_a_half_precision_model_runs_and_so_does_its_source_under_other_names(tmp_path):
+    ends = [tensor("x", [9], TensorProto.FLOAT16)], [tensor("y", [9], TensorProto.FLOAT16)]
+    path, model, inputs = prepared(save_model(tmp_path / "half.onnx", [node("Exp", ["x"], "y")], *ends))
+    source = one_node(tmp_path, "Exp")
+    half, single = (
+        reference_outputs(path, model, inputs),
+        reference_outputs(source, inspect_onnx(source), inputs),
+    )
+    np.testing.assert_allclose(half[1]["y"], single[1]["y 1"], rtol=1e-3)
+
+
 def test_a_crash_is_contained(tmp_path, monkeypatch):
     (tmp_path / "onnxruntime.py").write_text("import os, signal; os.kill(os.getpid(), signal.SIGKILL)")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = ["inspect_onnx", "load_onnx", "require_model_file"]
 
-_SUMMARY_VERSION = 1  # Raise it when a summary would come out differently.
+_SUMMARY_VERSION = 2  # Raise it when a summary would come out differently.
 _IR_VERSION_TAG = b"\x08"  # Every exporter writes this field first.
 _PROTOBUF_LIMIT_BYTES = 2 << 30
 
@@ -33,6 +33,7 @@ class _Summary(Record):
     ir_version: int
     opsets: dict[str, int]
     node_count: int
+    random_ops: list[str]
     weights: dict[str, int]
 
 
@@ -70,7 +71,7 @@ def load_onnx(path: Path, *, weights: bool) -> onnx.ModelProto:
 
 
 def _summarise(path: Path) -> _Summary:
-    from ranon.graphs.onnx_summary import input_specs, precision_of, tensor_spec
+    from ranon.graphs.onnx_summary import input_specs, precision_of, random_ops, tensor_spec
 
     model = load_onnx(path, weights=False)
     try:
@@ -81,6 +82,7 @@ def _summarise(path: Path) -> _Summary:
             ir_version=model.ir_version,
             opsets={opset.domain or "ai.onnx": opset.version for opset in model.opset_import},
             node_count=len(model.graph.node),
+            random_ops=random_ops(model),
             weights=needed_sizes(model, path),
         )
     except ValueError:  # A name that is not text.
@@ -114,5 +116,5 @@ def inspect_onnx(path: Path) -> ModelInfo:
         inputs=summary.inputs,
         outputs=summary.outputs,
         precision=summary.precision,
-        details=summary.model_dump(include={"ir_version", "opsets", "node_count"}),
+        details=summary.model_dump(include={"ir_version", "opsets", "node_count", "random_ops"}),
     )

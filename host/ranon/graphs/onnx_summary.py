@@ -12,6 +12,9 @@ _INTEGER_OPS = ("QLinear", "QGemm", "QAttention", "ConvInteger", "MatMulInteger"
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantize")
 _KEEPS_VALUES = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Tile", "Transpose"}
 _KEEPS_VALUES |= {"Unsqueeze", "DequantizeLinear"}
+_RANDOM_OPS = {"Bernoulli", "Multinomial"} | {
+    f"Random{a}{b}" for a in ("Normal", "Uniform") for b in ("", "Like")
+}
 _HALVES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 _SINGLES = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 
@@ -71,3 +74,8 @@ def precision_of(model: onnx.ModelProto) -> str:
     for value in model.graph.input:
         elements[value.type.tensor_type.elem_type] += 1
     return "fp16" if sum(elements[k] for k in _HALVES) > sum(elements[k] for k in _SINGLES) else "fp32"
+
+
+def random_ops(model: onnx.ModelProto) -> list[str]:
+    """The operators that make two runs on the same input differ."""
+    return sorted({node.op_type for node in all_nodes(model) if node.op_type in _RANDOM_OPS})

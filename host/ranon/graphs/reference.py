@@ -15,8 +15,9 @@ from ranon.files.digests import digest_of, file_sha256
 from ranon.files.home import cache_folder
 from ranon.graphs.inputs import samples_sha256
 from ranon.graphs.tensor_files import load_samples, save_samples
+from ranon.graphs.tensor_sources import Array
 from ranon.records.errors import UsageError
-from ranon.records.model import Inputs, ModelInfo, Tensors
+from ranon.records.model import Inputs, ModelInfo, Tensors, TensorSpec
 from ranon.records.printable import printable
 
 _METHOD_VERSION = 1  # Raise it when reference_child.py would give other values.
@@ -54,6 +55,28 @@ def _cache_key(model: ModelInfo, inputs: Inputs, plugins: Sequence[Path]) -> str
         _runtime_versions(),
         platform.machine(),
     )
+
+
+def _converted(array: Array, spec: TensorSpec) -> Array:
+    """Floats stay floats and integers integers: between the two lies a scale that is not known."""
+    family = "float" if array.dtype.kind == "f" else "int" if array.dtype.kind == "i" else None
+    return array.astype(spec.dtype, copy=False) if family and spec.dtype.startswith(family) else array
+
+
+def _fitted(model: ModelInfo, inputs: Inputs) -> Inputs:
+    """A reference may be the model before conversion, with other names for its inputs and wider types."""
+    if model.inputs is None:
+        return inputs
+    given, wanted = list(inputs.samples[0]), [spec.name for spec in model.inputs]
+    spare, lacking = [n for n in given if n not in wanted], [n for n in wanted if n not in given]
+    if lacking and len(spare) != len(lacking):
+        raise NoReferenceError(f"{model.name} takes {', '.join(wanted)}, but the run has {', '.join(given)}.")
+    renamed = dict(zip(lacking, spare, strict=False))
+    samples = [
+        {spec.name: _converted(sample[renamed.get(spec.name, spec.name)], spec) for spec in model.inputs}
+        for sample in inputs.samples
+    ]
+    return Inputs(inputs.info, samples)
 
 
 def _evict(folder: Path, limit_bytes: int) -> None:
@@ -114,6 +137,7 @@ def reference_outputs(
     """The outputs for every sample, less the probe if the model refuses that one."""
     if model.format != "onnx":
         raise NoReferenceError(f"{model.name} is not an ONNX model, so this host cannot run it.")
+    inputs = _fitted(model, inputs)
     entry = cache_folder("references") / f"{_cache_key(model, inputs, plugins)}.npz"
     with contextlib.suppress(UsageError, OSError):
         os.utime(entry)
