@@ -34,6 +34,19 @@ def _reveal(*folders):
     return "\n".join([*keep, *cover.values(), *put_back])
 
 
+def _cpuinfo(architecture):
+    """Synthetic, in the form that Linux gives for a Cortex-A53. qemu would show the host's own."""
+    features, version = {
+        "arm64": ("fp asimd crc32 cpuid", 8),
+        "armhf": ("half thumb vfp edsp neon vfpv4", 7),
+    }[architecture]
+    return "".join(
+        f"processor\t: {number}\nFeatures\t: {features}\nCPU implementer\t: 0x41\nCPU architecture: {version}\n"
+        "CPU variant\t: 0x0\nCPU part\t: 0xd03\nCPU revision\t: 4\n\n"
+        for number in range(os.cpu_count())
+    )
+
+
 class _AccountBoard(OpenSshBoard):
     def __init__(self, client):
         super().__init__(client, user=ACCOUNT)
@@ -87,6 +100,8 @@ class ArmBoard(_AccountBoard):
         super().__init__(client)
         self.use_python(None)
         self.configure("ChrootDirectory /run/board")
+        # onnxruntime crashes on import where an ARM process finds an x86 processor described.
+        (self.folder / "cpuinfo").write_text(_cpuinfo(architecture))
         # A user namespace has a binfmt_misc of its own from Linux 6.7 on.
         self.make_account(
             "*",
@@ -96,6 +111,7 @@ class ArmBoard(_AccountBoard):
             cat {rule} > /run/binfmt/register
             mount --bind -o ro {quote(str(self.root))} /run/board
             for folder in /dev /proc /sys; do mount --rbind $folder /run/board$folder; done
+            mount --bind {self.folder}/cpuinfo /run/board/proc/cpuinfo
             mount -t tmpfs none /run/board/tmp
             mkdir -p /run/board{self.folder}
             mount --bind {self.folder} /run/board{self.folder}
