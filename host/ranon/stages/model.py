@@ -20,9 +20,14 @@ def inspect_model(path: Path) -> ModelInfo:
 
 
 def inputs_for(request: RunRequest, specs: Sequence[TensorSpec]) -> Inputs:
-    return load_inputs(
+    inputs = load_inputs(
         specs, path=request.inputs, shapes=request.shapes, preprocess=request.preprocess, seed=request.seed
     )
+    if request.preprocess and not inputs.info.preprocess and not request.calibration:
+        raise UsageError(
+            "--preprocess has no images to prepare.", "Give images with --inputs, or leave it out."
+        )
+    return inputs
 
 
 @dataclass(frozen=True)

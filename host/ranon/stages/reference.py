@@ -28,6 +28,8 @@ def _on_this_host(evidence: Evidence, inputs: Inputs) -> _Reference:
     model = inspect_onnx(path)
     if not request.reference and model.sha256 != evidence.model.sha256:
         raise NoReferenceError(f"{path.name} has changed since the run began.")
+    if ops := model.details.get("random_ops"):
+        raise NoReferenceError(f"{path.name} draws random numbers ({', '.join(ops)}), so no two runs agree.")
     return _Reference(
         f"{path.name} on the host's CPU", reference_outputs(path, model, inputs, request.plugins)
     )
@@ -72,6 +74,7 @@ def check_run(
         tolerance=evidence.request.tolerance,
         reference=reference.name if reference else None,
         reason=reason,
+        random_inputs=evidence.request.inputs is None,
     )
     check.findings += complaints
     return check
