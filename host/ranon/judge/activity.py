@@ -1,9 +1,10 @@
 """Whether an accelerator woke, from its own counters in a window against the idle baseline."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
-from ranon.judge.series import Growth, UnknownError, growth, readings, spread
+from ranon.judge.series import Digest, Growth, UnknownError, digest
 from ranon.records.result import Activity
 from ranon.records.sensor import Quantity, Series, Window
 
@@ -16,19 +17,32 @@ _GAUGE_MARGIN = 0.02
 _SHORT_WINDOW_S = 0.05
 
 
-def _counter_state(series: Series, moved: Growth, window: Window, baseline: Window | None) -> State:
-    name = series.channel.path or series.channel.name
+@dataclass
+class Witness:
+    """What one channel read in the window, and in the idle baseline if there was one."""
+
+    during: Digest
+    before: Digest | None
+    ever_moved: bool  # At any time that it was read.
+
+    @property
+    def quantity(self) -> Quantity:
+        return self.during.channel.quantity
+
+
+def _counter_state(counter: Witness, moved: Growth, window_s: float) -> State:
+    name = counter.during.name
     if not moved.amount:
-        if window.seconds < _SHORT_WINDOW_S and len(set(series.values)) > 1:
+        if window_s < _SHORT_WINDOW_S and counter.ever_moved:
             raise UnknownError(f"the window was too short for {name} to move")
         return "idle"
-    if baseline and growth(series, baseline).rate >= _AS_FAST * moved.rate:
+    if counter.before and counter.before.growth().rate >= _AS_FAST * moved.rate:
         raise UnknownError(f"{name} was moving as fast before the run")
     return "seen"
 
 
-def _gauge_rose(series: Series, window: Window, baseline: Window | None) -> bool:
-    during, before = spread(series, window), spread(series, baseline) if baseline else None
+def _gauge_rose(gauge: Witness) -> bool:
+    during, before = gauge.during.spread(), gauge.before.spread() if gauge.before else None
     if not during:
         return False
     return during.max > _GAUGE_MARGIN and (
@@ -44,18 +58,19 @@ def _record_share(activity: Activity, quantity: Quantity, moves: list[Growth]) -
         setattr(activity, "busy_fraction" if quantity == "busy_time" else "awake_fraction", share)
 
 
-def _judge_device(own: Sequence[Series], window: Window, baseline: Window | None) -> Activity:
+def _judge_device(own: Sequence[Witness], window_s: float) -> Activity:
     activity, reasons = Activity(state="unknown"), []
-    forced_on = any(any(readings(one, window)) for one in own if one.channel.quantity == "forced_on")
+    switches = (one.during.spread() for one in own if one.quantity == "forced_on")
+    forced_on = any(switch.max for switch in switches if switch)
     for quantity in _COUNTERS:
-        counters = [one for one in own if one.channel.quantity == quantity]
+        counters = [one for one in own if one.quantity == quantity]
         moves, states = [], []
         for one in counters:
             try:
                 if forced_on and quantity == "awake_time":
                     raise UnknownError("its power management is off, so it is always awake")
-                moves.append(growth(one, window))
-                states.append(_counter_state(one, moves[-1], window, baseline))
+                moves.append(one.during.growth())
+                states.append(_counter_state(one, moves[-1], window_s))
             except UnknownError as error:
                 reasons.append(str(error))
         if moves:
@@ -65,28 +80,38 @@ def _judge_device(own: Sequence[Series], window: Window, baseline: Window | None
     if activity.state != "unknown":
         return activity
     kinds = ("load",) if forced_on else ("load", "awake")
-    gauges = [one for one in own if one.channel.quantity in kinds]
-    if any(_gauge_rose(gauge, window, baseline) for gauge in gauges):
+    gauges = [one for one in own if one.quantity in kinds]
+    if any(map(_gauge_rose, gauges)):
         activity.state = "seen"
     else:
         activity.reason = reasons[0] if reasons else _no_counter(gauges)
     return activity
 
 
-def _no_counter(gauges: Sequence[Series]) -> str:
-    unreadable = next((gauge.channel for gauge in gauges if gauge.channel.error), None)
+def _no_counter(gauges: Sequence[Witness]) -> str:
+    unreadable = next((gauge.during.channel for gauge in gauges if gauge.during.channel.error), None)
     if unreadable:
         return f"{unreadable.path} could not be read ({unreadable.error})"
     return "it has only a gauge, which can miss short work" if gauges else "the board has no counter for it"
 
 
+def judge_witnesses(
+    witnesses: Sequence[Witness], window_s: float, devices: Iterable[str] = ()
+) -> dict[str, Activity]:
+    """For each device that has a channel, and for `devices` in any case."""
+    owned: dict[str, list[Witness]] = {name: [] for name in devices}
+    for witness in witnesses:
+        if device := witness.during.channel.device:
+            owned.setdefault(device, []).append(witness)
+    return {name: _judge_device(owned[name], window_s) for name in sorted(owned) if name != "cpu"}
+
+
 def judge_activity(
     series: Sequence[Series], window: Window, baseline: Window | None, devices: Iterable[str] = ()
 ) -> dict[str, Activity]:
-    """For each device that has a channel, and for `devices` in any case."""
-    names = sorted({one.channel.device for one in series if one.channel.device} | set(devices))
-    return {
-        name: _judge_device([one for one in series if one.channel.device == name], window, baseline)
-        for name in names
-        if name != "cpu"
-    }
+    witnesses = [
+        Witness(digest(one, window), digest(one, baseline) if baseline else None, len(set(one.values)) > 1)
+        for one in series
+        if one.channel.device
+    ]
+    return judge_witnesses(witnesses, window.seconds, devices)
