@@ -1,8 +1,8 @@
 """The timing loop that every runner shares. It needs no numpy.
 
 A runner subclasses Session and hands the class to `run`. The job's folder holds plan.json and inputs.bin;
-the harness leaves report.json, latencies.f64, warmup.f64 and outputs.bin. With the argument `profile`
-it only loads the model and leaves profile.json, since profiling spoils timing.
+the harness leaves report.json, latencies.f64, starts.f64, warmup.f64 and outputs.bin. With the argument
+`profile` it only loads the model and leaves profile.json, since profiling spoils timing.
 """
 
 import json
@@ -12,7 +12,7 @@ import sys
 import time
 import traceback
 from array import array
-from typing import Any, Callable, List, NamedTuple, Type
+from typing import Any, Callable, List, NamedTuple, Tuple, Type
 
 from ranon_agent.home import Plain, read_json, write_json
 
@@ -123,8 +123,11 @@ def _has_settled(taken: "array[float]", elapsed: float) -> bool:
     return abs(early[len(early) // 2] / late[len(late) // 2] - 1) < _STABLE_WITHIN
 
 
-def _time(infer: Callable[[], Any], plan: Plain, report: Plain, supervisor: Supervisor) -> "array[float]":
-    taken, clock = array("d"), time.perf_counter
+def _time(
+    infer: Callable[[], Any], plan: Plain, report: Plain, supervisor: Supervisor
+) -> Tuple["array[float]", "array[float]"]:
+    """When each inference began, and how long it took."""
+    starts, taken, clock = array("d"), array("d"), time.perf_counter
     iterations, duration_s = plan["iterations"] or float("inf"), plan["duration_s"] or float("inf")
     until_stable = not (plan["iterations"] or plan["duration_s"])
     period_s, missed = 1 / plan["rate"] if plan["rate"] else 0.0, 0
@@ -136,6 +139,7 @@ def _time(infer: Callable[[], Any], plan: Plain, report: Plain, supervisor: Supe
         infer()
         ended = clock()
         taken.append(ended - began)
+        starts.append(began)
         if period_s:
             # After a miss the next period starts at once: a backlog would blame later inferences too.
             missed += ended > due + period_s
@@ -151,7 +155,8 @@ def _time(infer: Callable[[], Any], plan: Plain, report: Plain, supervisor: Supe
             supervisor.tell(activity="timed", fraction=min(1.0, max(elapsed, len(taken) / iterations)))
             next_check = ended + _PROGRESS_EVERY_S
     report.update(timed_s=clock() - start, cpu_s=time.process_time() - cpu_start, missed_deadlines=missed)
-    return taken
+    report["clock_offset_s"] = time.monotonic() - clock()  # From `starts` to the sensors' clock.
+    return starts, taken
 
 
 def _save_outputs(session: Session, samples: List[List[Plain]]) -> List[List[Plain]]:
@@ -181,12 +186,13 @@ def _measure(session: Session, infer: Callable[[], Any], supervisor: Supervisor)
     supervisor.enter("warmup")
     _save("warmup.f64", _warm_up(infer, plan["warmup"]))
     supervisor.enter("timed")
-    taken = _time(infer, plan, report, supervisor)
+    starts, taken = _time(infer, plan, report, supervisor)
     # Outputs come after the loop, so that they are those of the state that was timed.
     supervisor.enter("outputs")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     report["peak_rss_bytes"] = peak if sys.platform == "darwin" else peak * 1024
     _save("latencies.f64", taken)
+    _save("starts.f64", starts)
     session.after_timing()
     report["outputs"] = _save_outputs(session, plan["samples"])
 

@@ -22,6 +22,7 @@ class Reading:
     outputs_unchecked: str | None = None  # Why the outputs cannot be compared with anything.
 
     samples_ms: list[float] = field(default_factory=list)
+    starts_s: list[float] = field(default_factory=list)  # Of each sample, on the board's monotonic clock.
     warmup_ms: list[float] = field(default_factory=list)
     scope: str = "inference call"  # What one sample covers.
     tool_latency: Latency | None = None  # For a tool that gives only its own summary.

@@ -20,6 +20,21 @@ Quantity = Literal[
     "state",  # Any other gauge. No evidence of work.
 ]
 CUMULATIVE: frozenset[Quantity] = frozenset({"awake_time", "busy_time", "events", "count"})
+# As people are shown them: a gauge as it is read, a cumulative counter as its growth in a second.
+RATE_UNITS: dict[Quantity, str] = {
+    "awake_time": "s/s",
+    "busy_time": "s/s",
+    "events": "1/s",
+    "count": "1/s",
+    "awake": "0 or 1",
+    "forced_on": "0 or 1",
+    "load": "0 to 1",
+    "clock": "Hz",
+    "power": "W",
+    "temperature": "°C",
+    "memory": "bytes",
+    "state": "level",
+}
 
 # Channels that the judge knows by name. It also knows the prefixes `temperature.`, `throttle.` and `clock_limit.`.
 BOARD_CPU, FREE_MEMORY, JOB_CPU, JOB_MEMORY = "cpu.busy_time", "memory.available", "job.cpu_time", "job.rss"

@@ -85,9 +85,13 @@ def harness_report(evidence: Evidence, name: str = "report.json") -> dict[str, A
     return (job.parsed(name) if job else None) or {}
 
 
-def _milliseconds(job: JobEvidence, path: str) -> list[float]:
+def _seconds(job: JobEvidence, path: str) -> "array[float]":
     data = job.data(path) or b""
-    return [seconds * 1000 for seconds in array("d", data[: len(data) // 8 * 8])]
+    return array("d", data[: len(data) // 8 * 8])
+
+
+def _milliseconds(job: JobEvidence, path: str) -> list[float]:
+    return [seconds * 1000 for seconds in _seconds(job, path)]
 
 
 def _read_error(reading: Reading, report: dict[str, Any]) -> None:
@@ -115,6 +119,7 @@ def read_harness(evidence: Evidence) -> Reading:
         _read_error(reading, report)
     elif job and report.get("phase") == "done":
         reading.samples_ms = _milliseconds(job, "latencies.f64")
+        reading.starts_s = [start + report["clock_offset_s"] for start in _seconds(job, "starts.f64")]
         reading.warmup_ms = _milliseconds(job, "warmup.f64")
         reading.load_ms, reading.first_inference_ms = report["load_s"] * 1000, report["first_s"] * 1000
         reading.timed_s, reading.cpu_s = report["timed_s"], report["cpu_s"]
