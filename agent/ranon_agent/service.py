@@ -15,12 +15,13 @@ from google.protobuf.json_format import ParseDict
 from grpclib.const import Cardinality, Handler, Status
 from grpclib.exceptions import GRPCError
 
-from ranon_agent import contract, launching, wire
+from ranon_agent import contract, launching, lock_files, wire
 from ranon_agent.blobs import Blobs, Incoming
 from ranon_agent.errors import Refusal
 from ranon_agent.home import BUNDLE, FOLDERS, Home, Plain, files_under, read_json, remove, size_of
 from ranon_agent.jobs import Jobs
 from ranon_agent.leases import Leases
+from ranon_agent.watch_relay import relay_watch
 
 T = TypeVar("T")
 _HEARTBEAT_S = 1.0
@@ -135,6 +136,14 @@ class Service:
     async def release(self, request: wire.Lease) -> None:
         self._leases.release(request.token)
 
+    async def status(self, request: wire.StatusRequest) -> wire.BoardStatus:
+        return ParseDict(lock_files.status(request.resource), wire.BoardStatus())
+
+    async def watch(self, requests: Any, send: Any) -> None:
+        task = _plain(await requests.recv_message())
+        await _in_thread(launching.check_sudo, task["launch"])
+        await relay_watch(task, requests, send)
+
     async def find_missing(self, request: wire.BlobList) -> wire.BlobList:
         self._leases.renew(request.token).pinned = {blob.sha256 for blob in request.blobs}
         pinned = self._leases.pinned()
@@ -160,7 +169,9 @@ class Service:
 
     async def submit(self, request: wire.Job) -> None:
         if not self._jobs.exists(request.id):
-            self._jobs.start(_plain(request), self._leases.renew(request.token).descriptor)
+            lease = self._leases.renew(request.token)
+            job = {**_plain(request), "watch_file": lock_files.path_of(lease.resource, "watch")}
+            self._jobs.start(job, lease.descriptor)
             self._ending(request.id)
 
     def _ending(self, job_id: str) -> "asyncio.Future[Plain]":

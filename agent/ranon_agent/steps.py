@@ -5,51 +5,27 @@ import fnmatch
 import json
 import os
 import select
-import signal
-import subprocess
-import sys
 import time
-from typing import Any, Callable, Optional
+from typing import Callable, Optional
 
-from ranon_agent import system
+from ranon_agent import lock_files
 from ranon_agent.home import Plain, inside, write_json
 from ranon_agent.job_folder import JobFolder
 from ranon_agent.launching import command_for
+from ranon_agent.process_tree import ProcessTree
 from ranon_agent.sampler import Sampler
-from ranon_agent.sensors.usage import descendants
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _CONDITION_POLL_S = 0.05
 _FOLDER_POLL_S = 2.0
-# A process stuck in a driver cannot be killed; the job must still end.
-_KILL_PATIENCE_S = 5.0
-_RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
-
-
-def _load_prctl() -> Callable[[int, int], Any]:
-    try:
-        import ctypes
-
-        prctl = ctypes.CDLL(None).prctl
-    except (ImportError, OSError, AttributeError):
-        return lambda option, value: None
-    return lambda option, value: prctl(option, value, 0, 0, 0)
 
 
 class StepRunner:
-    def __init__(self, launch: Plain, folder: JobFolder, sampler: Sampler) -> None:
-        self._launch, self._folder, self._sampler = launch, folder, sampler
+    def __init__(self, launch: Plain, folder: JobFolder, sampler: Sampler, lease: int) -> None:
+        self._launch, self._folder, self._sampler, self._lease = launch, folder, sampler, lease
         self._events = os.open(folder.events, os.O_RDWR | os.O_NONBLOCK)
         self._acks = os.open(folder.acks, os.O_RDWR)
         self._unread = b""
-        self._terminated = False
-        self._prctl = _load_prctl()
-        self._prctl(_PR_SET_CHILD_SUBREAPER, 1)  # So that a daemon which a step leaves is still ours to find.
-        self._wakeups, wakeup_writer = os.pipe()
-        os.set_blocking(wakeup_writer, False)
-        signal.set_wakeup_fd(wakeup_writer)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
+        self._tree = ProcessTree()
 
     def run(self, step: Plain, deadline: float) -> Plain:
         self._report(step["name"])
@@ -73,25 +49,14 @@ class StepRunner:
             return "cancelled"
         try:
             with open(inside(self._folder.out, step["name"] + ".log"), "wb") as log:
-                process = subprocess.Popen(
-                    argv,
-                    cwd=inside(self._folder.work, step["cwd"]),
-                    env=environment,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    start_new_session=True,
-                    preexec_fn=lambda: self._prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
-                )
+                pid = self._tree.start(argv, inside(self._folder.work, step["cwd"]), environment, log, log)
         except (OSError, ValueError) as error:
             done["error"] = f"{argv[0]}: {getattr(error, 'strerror', None) or error}"
             return "unstarted"
-        process.returncode = 0  # `_reap` waits for it; subprocess must not.
-        descendants.adopt([process.pid])
         try:
-            status = self._wait(step, done, deadline, lambda: self._reap(process.pid, done))
+            status = self._wait(step, done, deadline, lambda: self._tree.reap(pid, done))
         finally:
-            self._kill_all(process.pid, done)
+            self._tree.kill_all(pid, done)
         return "failed" if status == "ok" and done["exit_code"] else status
 
     def _wait(self, step: Plain, done: Plain, deadline: float, is_over: Callable[[], bool]) -> str:
@@ -105,12 +70,14 @@ class StepRunner:
             if time.monotonic() >= deadline:
                 return "timeout"
             timeout = max(0.0, min(poll_s, deadline - time.monotonic()))
-            if self._wakeups in select.select([self._events, self._wakeups], [], [], timeout)[0]:
-                os.read(self._wakeups, 4096)
+            if self._tree.wakeups in select.select([self._events, self._tree.wakeups], [], [], timeout)[0]:
+                os.read(self._tree.wakeups, 4096)
 
     def _is_cancelled(self, step: Plain) -> bool:
         wiped = not os.path.exists(self._folder.log)
-        return not step["always"] and (self._terminated or wiped or os.path.exists(self._folder.cancelled))
+        return not step["always"] and (
+            self._tree.terminated or wiped or os.path.exists(self._folder.cancelled)
+        )
 
     def _holds(self, step: Plain) -> bool:
         return all(
@@ -133,32 +100,7 @@ class StepRunner:
                 os.write(self._acks, b"\n")
 
     def _report(self, activity: str, fraction: Optional[float] = None) -> None:
+        progress = {"activity": activity, "fraction": fraction}
+        lock_files.note_job(self._lease, progress)
         with contextlib.suppress(OSError):
-            write_json(self._folder.progress, {"activity": activity, "fraction": fraction})
-
-    def _reap(self, pid: int, done: Plain) -> bool:
-        """Collects every child that has ended. True once `pid` has."""
-        with contextlib.suppress(ChildProcessError):
-            for ended, status, usage in iter(lambda: os.wait4(-1, os.WNOHANG), None):
-                if ended == 0:
-                    break
-                if ended == pid:
-                    done["exit_code"] = (
-                        -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
-                    )
-                    done["peak_rss_bytes"] = usage.ru_maxrss * _RSS_UNIT_BYTES
-        return "exit_code" in done
-
-    def _kill_all(self, pid: int, done: Plain) -> None:
-        with contextlib.suppress(OSError):
-            os.killpg(pid, signal.SIGKILL)
-        give_up = time.monotonic() + _KILL_PATIENCE_S
-        while time.monotonic() < give_up:
-            self._reap(pid, done)
-            survivors = system.best().descendants(os.getpid())
-            if not survivors:
-                return
-            for survivor in survivors:
-                with contextlib.suppress(OSError):
-                    os.kill(survivor, signal.SIGKILL)
-            time.sleep(0.01)
+            write_json(self._folder.progress, progress)

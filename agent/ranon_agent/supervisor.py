@@ -7,6 +7,7 @@ import os
 import time
 from typing import IO, List, Optional
 
+from ranon_agent import lock_files
 from ranon_agent.blobs import Blobs, sha256_of
 from ranon_agent.home import Home, Plain, files_under, hand_back, inside, link, read_json, remove, write_json
 from ranon_agent.job_folder import JobFolder
@@ -24,8 +25,8 @@ def _link_tree(source: str, target: str) -> None:
 
 
 class Supervisor:
-    def __init__(self, job: Plain) -> None:
-        self._job = job
+    def __init__(self, job: Plain, lease: int) -> None:
+        self._job, self._lease = job, lease
         self._home = Home(job["home"])
         self._blobs = Blobs(self._home)
         self._folder = JobFolder(self._home, job["id"])
@@ -40,6 +41,7 @@ class Supervisor:
         except OSError as error:
             reason = "its disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else str(error)
             outcome = {"status": "lost", "error": reason}
+        lock_files.forget_job(self._lease)
         remove(folder.work)
         remove(folder.reserve)
         write_json(folder.outcome, outcome)
@@ -61,13 +63,16 @@ class Supervisor:
         os.mkdir(self._folder.work)
         os.mkdir(self._folder.out)
         self._stage()
+        watchers = lock_files.watchers_trace(self._job["watch_file"])
         with open(os.path.join(self._folder.out, "samples.jsonl"), "wb", buffering=0) as samples:
             sampler = Sampler(self._job["sampling"], lambda row: self._record(samples, row))
             sampler.start()
             try:
-                outcome = self._run_steps(StepRunner(self._job["launch"], self._folder, sampler), deadline)
+                runner = StepRunner(self._job["launch"], self._folder, sampler, self._lease)
+                outcome = self._run_steps(runner, deadline)
             finally:
                 sampler.stop()
+        outcome["watched"] = lock_files.watchers_trace(self._job["watch_file"]) != watchers
         if self._trouble:
             raise self._trouble
         if outcome["status"] == "failed" and self._home.free_bytes() < _NEARLY_FULL_BYTES:
@@ -138,7 +143,7 @@ class Supervisor:
 
 def main() -> None:
     # stdout is the lease's lock: keep hold of it, but let nothing print to it.
-    os.dup(1)
+    lease = os.dup(1)
     os.dup2(2, 1)
-    Supervisor(receive_task()).run()
+    Supervisor(receive_task(), lease).run()
     os._exit(0)

@@ -389,20 +389,22 @@ class StepOutcome(_message.Message):
     def __init__(self, name: _Optional[str] = ..., status: _Optional[str] = ..., argv: _Optional[_Iterable[str]] = ..., measured: _Optional[bool] = ..., start: _Optional[float] = ..., end: _Optional[float] = ..., exit_code: _Optional[int] = ..., peak_rss_bytes: _Optional[int] = ..., marks: _Optional[_Iterable[_Union[Mark, _Mapping]]] = ..., error: _Optional[str] = ...) -> None: ...
 
 class JobOutcome(_message.Message):
-    __slots__ = ("status", "error", "cached", "steps", "channels", "kept")
+    __slots__ = ("status", "error", "cached", "steps", "channels", "kept", "watched")
     STATUS_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     CACHED_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     CHANNELS_FIELD_NUMBER: _ClassVar[int]
     KEPT_FIELD_NUMBER: _ClassVar[int]
+    WATCHED_FIELD_NUMBER: _ClassVar[int]
     status: str
     error: str
     cached: bool
     steps: _containers.RepeatedCompositeFieldContainer[StepOutcome]
     channels: _containers.RepeatedCompositeFieldContainer[Channel]
     kept: _containers.RepeatedCompositeFieldContainer[JobFile]
-    def __init__(self, status: _Optional[str] = ..., error: _Optional[str] = ..., cached: _Optional[bool] = ..., steps: _Optional[_Iterable[_Union[StepOutcome, _Mapping]]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., kept: _Optional[_Iterable[_Union[JobFile, _Mapping]]] = ...) -> None: ...
+    watched: bool
+    def __init__(self, status: _Optional[str] = ..., error: _Optional[str] = ..., cached: _Optional[bool] = ..., steps: _Optional[_Iterable[_Union[StepOutcome, _Mapping]]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., kept: _Optional[_Iterable[_Union[JobFile, _Mapping]]] = ..., watched: _Optional[bool] = ...) -> None: ...
 
 class Progress(_message.Message):
     __slots__ = ("activity", "fraction")
@@ -427,6 +429,74 @@ class FileChunk(_message.Message):
     path: str
     data: bytes
     def __init__(self, path: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class StatusRequest(_message.Message):
+    __slots__ = ("resource",)
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    resource: str
+    def __init__(self, resource: _Optional[str] = ...) -> None: ...
+
+class BoardStatus(_message.Message):
+    __slots__ = ("held_by", "held_for_s", "expires_in_s", "job")
+    HELD_BY_FIELD_NUMBER: _ClassVar[int]
+    HELD_FOR_S_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_IN_S_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    held_by: str
+    held_for_s: float
+    expires_in_s: float
+    job: Progress
+    def __init__(self, held_by: _Optional[str] = ..., held_for_s: _Optional[float] = ..., expires_in_s: _Optional[float] = ..., job: _Optional[_Union[Progress, _Mapping]] = ...) -> None: ...
+
+class WatchRequest(_message.Message):
+    __slots__ = ("resource", "launch", "sampling", "duration_s", "argv", "cwd", "settle", "patience_s")
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    LAUNCH_FIELD_NUMBER: _ClassVar[int]
+    SAMPLING_FIELD_NUMBER: _ClassVar[int]
+    DURATION_S_FIELD_NUMBER: _ClassVar[int]
+    ARGV_FIELD_NUMBER: _ClassVar[int]
+    CWD_FIELD_NUMBER: _ClassVar[int]
+    SETTLE_FIELD_NUMBER: _ClassVar[int]
+    PATIENCE_S_FIELD_NUMBER: _ClassVar[int]
+    resource: str
+    launch: Launch
+    sampling: Sampling
+    duration_s: float
+    argv: _containers.RepeatedScalarFieldContainer[str]
+    cwd: str
+    settle: _containers.RepeatedScalarFieldContainer[str]
+    patience_s: float
+    def __init__(self, resource: _Optional[str] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., duration_s: _Optional[float] = ..., argv: _Optional[_Iterable[str]] = ..., cwd: _Optional[str] = ..., settle: _Optional[_Iterable[str]] = ..., patience_s: _Optional[float] = ...) -> None: ...
+
+class WatchOutcome(_message.Message):
+    __slots__ = ("exit_code", "peak_rss_bytes", "stopped", "error")
+    EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
+    PEAK_RSS_BYTES_FIELD_NUMBER: _ClassVar[int]
+    STOPPED_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    exit_code: int
+    peak_rss_bytes: int
+    stopped: bool
+    error: str
+    def __init__(self, exit_code: _Optional[int] = ..., peak_rss_bytes: _Optional[int] = ..., stopped: _Optional[bool] = ..., error: _Optional[str] = ...) -> None: ...
+
+class WatchEvent(_message.Message):
+    __slots__ = ("channels", "rows", "dropped_rows", "phase", "stdout", "stderr", "outcome")
+    CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_ROWS_FIELD_NUMBER: _ClassVar[int]
+    PHASE_FIELD_NUMBER: _ClassVar[int]
+    STDOUT_FIELD_NUMBER: _ClassVar[int]
+    STDERR_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    channels: _containers.RepeatedCompositeFieldContainer[Channel]
+    rows: str
+    dropped_rows: int
+    phase: str
+    stdout: bytes
+    stderr: bytes
+    outcome: WatchOutcome
+    def __init__(self, channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ..., rows: _Optional[str] = ..., dropped_rows: _Optional[int] = ..., phase: _Optional[str] = ..., stdout: _Optional[bytes] = ..., stderr: _Optional[bytes] = ..., outcome: _Optional[_Union[WatchOutcome, _Mapping]] = ...) -> None: ...
 
 class Cleaned(_message.Message):
     __slots__ = ("freed_bytes",)

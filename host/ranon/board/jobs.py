@@ -29,6 +29,10 @@ _ACTIVITIES = {
 }
 
 
+def describe_activity(activity: str) -> str:
+    return _ACTIVITIES.get(activity, f"Running step {activity}")
+
+
 def submit_job(
     agent: Agent,
     job: Job,
@@ -68,7 +72,7 @@ def await_job(agent: Agent, job_id: str, name: str, folder: Path) -> JobEvidence
             if event.HasField("outcome"):
                 outcome = event.outcome
                 continue
-            activity = _ACTIVITIES.get(event.progress.activity, f"Running step {event.progress.activity}")
+            activity = describe_activity(event.progress.activity)
             if event.progress.HasField("fraction"):
                 agent.observer.progress(activity, event.progress.fraction, 1.0)
             else:

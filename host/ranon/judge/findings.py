@@ -72,6 +72,12 @@ BOARD_BUSY = FindingKind(
     "Other processes used the CPU while the model was timed.",
     "Stop other work on the board and run again.",
 )
+WATCHED = FindingKind(
+    "watched",
+    "note",
+    "`ranon watch`, `top` or `exporter` sampled the board during the run, which costs a little CPU time.",
+    "For the steadiest figures, stop watching the board and run again.",
+)
 THROTTLED = FindingKind(
     "throttled",
     "warning",

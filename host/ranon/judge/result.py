@@ -61,6 +61,8 @@ def _add_timing(result: Result, reading: Reading) -> None:
 def _add_sampled(result: Result, reading: Reading, job: JobEvidence) -> None:
     step = next(step for step in job.steps if step.measured)
     result.memory = Memory.model_validate({"peak_rss_bytes": step.peak_rss_bytes, **reading.memory})
+    if job.watched:
+        result.findings.append(findings.WATCHED("The board was being watched during the measurement."))
     if not job.timed:
         return
     series = job.series()

@@ -1,0 +1,139 @@
+"""The files through which agents of any version and any Unix user see each other. Locks say who is alive.
+
+ranon-RESOURCE.lock has two slots of JSON padded with spaces: the lease's, then the running job's.
+ranon-RESOURCE.watch is shared by the watchers, and each stamps it as it arrives.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import re
+import stat
+import time
+from typing import Any
+
+from ranon_agent.home import Plain
+
+_SLOT_BYTES = 2048
+_LEASE_SLOT, _JOB_SLOT = 0, _SLOT_BYTES
+_TEXT_CHARACTERS = 150  # JSON may spend 12 bytes on one.
+_STAMP_BYTES = 16
+
+
+def path_of(resource: str, kind: str) -> str:
+    folder = os.environ.get("RANON_LOCK_DIR") or ("/tmp" if os.path.isdir("/tmp") else "/data/local/tmp")
+    return os.path.join(folder, "ranon-{}.{}".format(re.sub(r"[^\w.-]", "_", resource), kind))
+
+
+def open_shared(path: str) -> int:
+    with contextlib.suppress(FileExistsError):
+        created = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+        os.fchmod(created, 0o666)
+        return created
+    # Without O_CREAT, which a sticky folder forbids on another user's file.
+    flags = os.O_NOFOLLOW | os.O_NONBLOCK
+    status = os.lstat(path)
+    is_ours = stat.S_ISREG(status.st_mode) and status.st_nlink == 1 and os.access(path, os.W_OK)
+    return os.open(path, flags | (os.O_RDWR if is_ours else os.O_RDONLY))
+
+
+def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _is_refused(descriptor: int, kind: int) -> bool:
+    if not try_lock(descriptor, kind):
+        return True
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    return False
+
+
+def is_held(descriptor: int) -> bool:
+    """By a lease or its job. Others who merely ask, as this does, do not count."""
+    return _is_refused(descriptor, fcntl.LOCK_SH)
+
+
+def _write(descriptor: int, slot: int, content: Plain) -> None:
+    with contextlib.suppress(OSError):  # The words are a courtesy; the lock holds without them.
+        os.pwrite(descriptor, json.dumps(content).encode().ljust(_SLOT_BYTES), slot)
+
+
+def _read(descriptor: int, slot: int, **kinds: Any) -> Plain:
+    """Anyone may write there, so only values of the expected kinds come back."""
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        content = json.loads(os.pread(descriptor, _SLOT_BYTES, slot).decode())
+        return {key: content[key] for key, kind in kinds.items() if isinstance(content.get(key), kind)}
+    return {}
+
+
+def note_lease(descriptor: int, holder: str, since: float, until: float) -> None:
+    _write(descriptor, _LEASE_SLOT, {"holder": holder[:_TEXT_CHARACTERS], "since": since, "until": until})
+
+
+def note_job(descriptor: int, progress: Plain) -> None:
+    activity = progress["activity"][:_TEXT_CHARACTERS]
+    _write(descriptor, _JOB_SLOT, {**progress, "activity": activity, "pid": os.getpid()})
+
+
+def forget_job(descriptor: int) -> None:
+    _write(descriptor, _JOB_SLOT, {})
+
+
+def holder_of(descriptor: int) -> str:
+    return str(_read(descriptor, _LEASE_SLOT, holder=str).get("holder") or "another user")
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except (OSError, OverflowError) as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
+def status(resource: str) -> Plain:
+    """A BoardStatus. Times are spans, since a board's calendar is often wrong."""
+    descriptor = open_shared(path_of(resource, "lock"))
+    try:
+        if not is_held(descriptor):
+            return {}
+        found: Plain = {"held_by": holder_of(descriptor)}
+        lease = _read(descriptor, _LEASE_SLOT, since=float, until=float)
+        job = _read(descriptor, _JOB_SLOT, activity=str, fraction=float, pid=int)
+    finally:
+        os.close(descriptor)
+    now = time.monotonic()
+    if "since" in lease:
+        found["held_for_s"] = now - lease["since"]
+    if lease.get("until", 0.0) > now:
+        found["expires_in_s"] = lease["until"] - now
+    if "pid" in job and _is_alive(job.pop("pid")):
+        found["job"] = job
+    return found
+
+
+def join_watchers(resource: str) -> int:
+    """Counts as a watcher until the descriptor is closed."""
+    descriptor = open_shared(path_of(resource, "watch"))
+    for _ in range(100):
+        if try_lock(descriptor, fcntl.LOCK_SH):
+            break
+        time.sleep(0.001)  # A job is looking, which takes an instant.
+    with contextlib.suppress(OSError):
+        os.pwrite(descriptor, os.urandom(_STAMP_BYTES), 0)
+    return descriptor
+
+
+def watchers_trace(path: str) -> bytes:
+    """Two of these are equal only if nobody watched at either time, or in between."""
+    try:
+        with open(open_shared(path), "rb", buffering=0) as file:
+            watched = _is_refused(file.fileno(), fcntl.LOCK_EX)
+            return os.urandom(_STAMP_BYTES) if watched else file.read(_STAMP_BYTES)
+    except OSError:
+        return b""

@@ -1,0 +1,11 @@
+"""Who is using a board."""
+
+from ranon.records.base import Record
+
+
+class BoardStatus(Record):
+    held_by: str | None = None  # None: the board is free.
+    held_for_s: float | None = None
+    expires_in_s: float | None = None  # Unless it is renewed. None where only a job still holds the board.
+    job: str | None = None  # What the running job is doing.
+    job_fraction: float | None = None
