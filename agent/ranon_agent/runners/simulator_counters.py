@@ -55,8 +55,10 @@ class Meter:
 
     def begin(self) -> None:
         with self._lock:
-            self._advance()
+            wakes = self._advance() >= self._sleeps_at and self._device["sleeps_after_s"]
             self._working = True
+        if wakes:
+            self.publish()  # The process may die before the next tick.
 
     def end(self) -> None:
         with self._lock:
@@ -74,6 +76,8 @@ class Meter:
         """Brings the files up to date. True while the device is awake."""
         with self._lock:
             now = self._advance()
+            if self._working:
+                self._sleeps_at = now + self._device["sleeps_after_s"]
             awake = self._working or now < self._sleeps_at
             if now - self._load_since >= _LOAD_PERIOD_S:
                 self._load = min(

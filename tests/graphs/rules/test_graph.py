@@ -97,6 +97,13 @@ def test_a_broken_graph_is_a_bad_file(tmp_path, nodes, said):
         graph_of(tmp_path / "m.onnx", nodes)
 
 
+def test_a_damaged_name_is_a_bad_file(tmp_path):
+    graph_of(path := tmp_path / "m.onnx", [node("Relu", ["x"], "y")])
+    path.write_bytes(path.read_bytes().replace(b"Relu", b"Re\xffu"))
+    with pytest.raises(UsageError, match="not text"):
+        load_graph(path)
+
+
 def test_what_a_branch_reads_from_outside_is_kept_and_ordered(tmp_path):
     branch = helper.make_graph([node("Neg", ["a"], "inner")], "branch", [], [tensor("inner", [2, 3, 4])])
     nodes = [

@@ -102,6 +102,15 @@ def test_a_quantized_model_keeps_its_own_scales(tmp_path):
     assert (values["y"].ravel().tolist(), devices) == ([1, 50.5], ["dla0"])
 
 
+def test_a_scan_after_a_fallback_still_knows_its_rank(tmp_path):
+    body = helper.make_graph(
+        [node("Neg", ["item"], "out")], "body", [tensor("item", None)], [tensor("out", None)]
+    )
+    nodes = [node("Erf", ["x"], "erf"), node("Scan", ["erf"], "y", body=body, num_scan_inputs=1)]
+    values, _ = simulate(model(tmp_path, nodes), row(0, 9))
+    assert values["y"].ravel().tolist() == [0, -1]
+
+
 def test_a_tangled_graph_computes_what_the_whole_model_does(tmp_path):
     """Shared weights, a computed shape, a branch, a sequence, a foreign operator and odd outputs, across parts."""
     branch = helper.make_graph(

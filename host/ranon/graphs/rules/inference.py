@@ -12,6 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ranon.graphs.onnx_summary import input_specs
+from ranon.graphs.onnx_walk import all_nodes
 from ranon.graphs.rules.folding import Constants
 from ranon.graphs.rules.graph import PASS_THROUGH_OPS, Graph, Node, Shape, Tensor
 from ranon.graphs.shapes import apply_shape_flags
@@ -89,6 +90,14 @@ def _shape(kind: onnx.TypeProto) -> Shape | None:
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"
         for dim in kind.tensor_type.shape.dim
     )
+
+
+def _require_text(model: onnx.ModelProto) -> None:
+    """Protobuf hands over a name that is not UTF-8 as bytes."""
+    names: list[object] = [value.name for value in model.graph.input]
+    names += [x for n in all_nodes(model) for x in (n.name, n.op_type, n.domain, *n.input, *n.output)]
+    if not all(isinstance(name, str) for name in names):
+        raise UsageError("The model is damaged: a name in it is not text.", _REEXPORT)
 
 
 class _Builder:
@@ -216,6 +225,7 @@ def build_graph(
     model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]] | None = None, folder: Path = Path()
 ) -> Graph:
     """`folder` holds the model's external data, of which only what a rule asks for is read."""
+    _require_text(model)
     if model.functions:
         from onnx.inliner import inline_local_functions
 

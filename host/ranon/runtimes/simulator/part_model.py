@@ -55,8 +55,9 @@ class PartModel:
 
     def _add_input(self, tensor: Tensor) -> None:
         value = self._body.input.add(name=tensor.name, type=tensor.kind)
-        if value.type.HasField("tensor_type"):
-            value.type.tensor_type.ClearField("shape")  # A shape that the file declares may be stale.
+        # Sizes that the file declares for a tensor inside it may be stale. Scan needs the rank.
+        for dim in value.type.tensor_type.shape.dim if tensor.producer else ():
+            dim.Clear()
 
     def _provide(self, wanted: Tensor) -> str:
         """Makes a tensor exist here: a constant with all that computes it, any other as an input."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ranon.graphs.inputs import load_inputs
 from ranon.graphs.onnx_file import load_onnx
-from ranon.graphs.rules.engine import predict
+from ranon.graphs.rules.engine import placed_layers, predict
 from ranon.graphs.rules.graph import Graph
 from ranon.graphs.rules.inference import build_graph
 from ranon.graphs.rules.summary import rule_findings
@@ -16,7 +16,7 @@ from ranon.records.model import Inputs
 from ranon.runtimes.base import Run
 from ranon.runtimes.harness import harness_job
 from ranon.runtimes.simulator.observation import learn_types
-from ranon.runtimes.simulator.rewrite import Program, cpu_programs, device_programs
+from ranon.runtimes.simulator.rewrite import Program, cpu_programs, device_programs, falls_back_in_fp16
 from ranon.runtimes.simulator.sysroot import counters_plan
 
 VERSION_OPTION = "version"
@@ -51,14 +51,15 @@ def _for_device(run: Run, target: Target, graph: Graph) -> list[Program]:
 
     learn_types(graph, run.inputs())
     run.evidence.findings += found
-    run.evidence.notes |= {
-        "precision": settings.precision,
-        "placement": prediction.claim().model_dump(mode="json"),
-        "facts": {**prediction.facts, "subgraphs": prediction.subgraphs},
-    }
-    if settings.precision == "int8":
+    facts = {**prediction.facts, "subgraphs": prediction.subgraphs}
+    precision: str | None = settings.precision
+    if run.device not in placed_layers(prediction).values():
+        precision = "fp16" if falls_back_in_fp16(prediction, target) else run.model.precision
+    elif precision == "int8":
         source = run.request.calibration.name if run.request.calibration else "inputs"
-        run.evidence.notes["facts"]["int8_ranges"] = "model" if prediction.quantized else source
+        facts["int8_ranges"] = "model" if prediction.quantized else source
+    placement = prediction.claim().model_dump(mode="json")
+    run.evidence.notes |= {"precision": precision, "placement": placement, "facts": facts}
     return device_programs(prediction, target, lambda: _calibration(run))
 
 

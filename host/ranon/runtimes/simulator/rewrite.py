@@ -31,9 +31,9 @@ def _programs(
         model = PartModel(graph, rounding)
         leaving: list[Tensor] = []
         for node in part.nodes:
-            fused = bool(rounding) and node.output not in results and bool(node.output.consumers)
-            for reader in node.output.consumers:
-                fused = fused and reader in members and rounding is not None and rounding.fuses(reader)
+            readers = node.output.consumers
+            fusing = [r for r in readers if rounding and r in members and rounding.fuses(r)]
+            fused = bool(fusing) and fusing == readers and node.output not in results
             model.add(node, arithmetic=node in arithmetic, fused=fused)
             leaving += [
                 tensor
@@ -53,6 +53,13 @@ def cpu_programs(graph: Graph) -> list[Program]:
     return _programs(graph, split_by_device(graph, {}), {}, set())
 
 
+def falls_back_in_fp16(prediction: Prediction, target: Target) -> bool:
+    """A GPU that takes over from an accelerator works in half precision too."""
+    settings = prediction.settings
+    takers = [device for device in target.devices if device.name == settings.device.fallback]
+    return settings.precision != "fp32" and any("fp16" in device.precisions for device in takers)
+
+
 def device_programs(
     prediction: Prediction, target: Target, calibration: Callable[[], Inputs]
 ) -> list[Program]:
@@ -61,10 +68,7 @@ def device_programs(
     arithmetic = {node for node, decision in prediction.decisions.items() if not decision.conversion}
 
     roundings: dict[str, Rounding | None] = {}
-    # A GPU that takes over from an accelerator works in half precision too.
-    if precision != "fp32" and any(
-        d.name == device.fallback and "fp16" in d.precisions for d in target.devices
-    ):
+    if falls_back_in_fp16(prediction, target):
         roundings[device.fallback] = Fp16()
     if precision == "fp16":
         roundings[device.name] = Fp16()
