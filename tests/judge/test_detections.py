@@ -174,3 +174,9 @@ def test_ordinary_tensors_are_not_taken_for_detections(shape, squash):
         sample = {"out": squash(np.random.default_rng(seed).standard_normal(shape))}
         outputs = check(sample, sample).outputs
         assert (outputs.status, outputs.detections) == ("match", None)
+
+
+def test_one_regressed_box_is_compared_as_numbers():
+    expected = {"box": np.array([[0.1, 0.1, 0.5, 0.5]]), "presence": np.array([0.9])}
+    outputs = check(expected | {"box": expected["box"] * 1.03}, expected, "fp32").outputs
+    assert (outputs.status, outputs.detections) == ("mismatch", None)

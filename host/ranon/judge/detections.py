@@ -24,24 +24,23 @@ _SAME_OBJECT_OVERLAP = 0.5
 def find_detector(expected: Sequence[Tensors]) -> Detector | None:
     """A layout counts only if every sample of the reference bears it out."""
     for recognise in (*FINAL_LAYOUTS, *RAW_LAYOUTS):
-        found = [recognise(sample) for sample in expected]
-        if all(found) and len({(one.layout, frozenset(one.names)) for one in found if one}) == 1:
-            # A sample with no objects says least about which output is which.
-            sizes = [
-                np.count_nonzero(sample[n])
-                for one, sample in zip(found, expected, strict=True)
-                if one
-                for n in one.names[:1]
-            ]
-            return found[int(np.argmax(sizes))]
+        found = [(one, sample[one.names[0]]) for sample in expected if (one := recognise(sample))]
+        if len(found) < len(expected) or len({(one.layout, frozenset(one.names)) for one, _ in found}) > 1:
+            continue
+        # Always one box and one score is a regression, whose numbers should simply agree.
+        if not all(len(one.names) == 2 and scores.size == 1 for one, scores in found):
+            # The sample with the most objects says most about which output is which.
+            return max(found, key=lambda pair: int(np.count_nonzero(pair[1])))[0]
     return None
 
 
 def _likeness(boxes: Boxes, other: Boxes, index: int, overlap: float, slack: float) -> Array:
     """The overlap of each box with one of `other`; 0 where it is not the same object."""
-    overlaps = boxes.overlap(other.corners[index])
-    alike = (boxes.groups == other.groups[index]) & (np.abs(boxes.scores - other.scores[index]) <= slack)
-    return np.where(alike & (overlaps >= overlap), overlaps, 0)
+    alike = np.flatnonzero(boxes.groups == other.groups[index])
+    alike = alike[np.abs(boxes.scores[alike] - other.scores[index]) <= slack]
+    overlaps = np.zeros(len(boxes))
+    overlaps[alike] = boxes.pick(alike).overlap(other.corners[index])
+    return np.where(overlaps >= overlap, overlaps, 0)
 
 
 def _unexplained(left: Boxes, candidates: Boxes | None, threshold: float, tolerance: Tolerance) -> int:
