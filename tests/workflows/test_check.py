@@ -151,17 +151,17 @@ def test_check_imports_nothing_that_windows_lacks(tmp_path):
 
 
 def test_a_graph_rule_can_absorb_a_pattern_and_add_estimates(tmp_path):
-    def absorb_floor(prediction, rule):
+    def absorb_tail(prediction, rule):
         for layer in prediction.graph.layers:
-            if layer.op == "Floor" and layer.before().op == "Relu":
+            if layer.op == "Det" and layer.before().op == "Relu":
                 prediction.accept(layer)
         prediction.facts["ram_bytes"] = 4 * prediction.graph.inputs[0].size
 
     table = Table(
-        [Rule("relu", "Relu", "Supported.", "synthetic")], [GraphRule("tail", "", "", absorb_floor)]
+        [Rule("relu", "Relu", "Supported.", "synthetic")], [GraphRule("tail", "", "", absorb_tail)]
     )
     target = Target("toy", "", (Device("npu", "", ("int8",)),), lambda _: table, SimulatedBoard("toy"))
-    prediction = predict(load_graph(then(tmp_path / "m.onnx", "Floor")), target, target.settings())
+    prediction = predict(load_graph(then(tmp_path / "m.onnx", "Det")), target, target.settings())
     assert [layer.role for layer in prediction.claim().layers] == ["on_device", "on_device"]
     assert (prediction.subgraphs, prediction.facts) == (1, {"ram_bytes": 1024})
 

@@ -137,10 +137,6 @@ _OTHER_LAYERS = (
     ),
     Rule("element-wise", "Add Sub Mul Max Sum BatchNormalization", "These are supported.", _MATRIX),
     Rule(
-        "broadcast", "Add Sub Mul Max Sum", "Activations are known to broadcast only from NC11 and N111.", _GUIDE,
-        dla.odd_broadcast, "Give both inputs the same shape.", "disputed",
-    ),
-    Rule(
         "min", "Min", "NVIDIA's guide lists Min, but its operator table does not.", _MATRIX,
         lambda _: "Min may be refused", "Write it as a - Relu(a - b).", "disputed",
     ),
@@ -165,26 +161,34 @@ _OTHER_LAYERS = (
         "Keep tensors in the form N x C x H x W.", "caution",
     ),
     Rule(
-        "activation-missing", "Celu Elu Erf Gelu HardSigmoid HardSwish Mish Softplus Softsign ThresholdedRelu",
-        "The DLA does not have this activation.", _RECIPES, never,
+        "activation-missing",
+        "Celu Elu Erf Gelu HardSigmoid HardSwish Mish Selu Shrink Softplus Softsign ThresholdedRelu",
+        "The DLA does not have this activation.", _MATRIX, never,
         "Train with ReLU, ReLU6, LeakyReLU or SiLU (Sigmoid and Mul).",
     ),
     Rule(
-        "normalization", "GroupNormalization InstanceNormalization LayerNormalization",
-        "The DLA has no normalization that gathers statistics at run time.", _RECIPES, never,
+        "normalization",
+        "GroupNormalization InstanceNormalization LayerNormalization LpNormalization MeanVarianceNormalization",
+        "The DLA has no normalization that gathers statistics at run time.", _MATRIX, never,
         "Train with BatchNormalization.",
     ),
-    Rule("pad", "Pad", "The DLA has no Pad.", _RECIPES, never, "Fold the padding into the next Conv or pool."),
+    Rule("pad", "Pad", "The DLA has no Pad.", _MATRIX, never, "Fold the padding into the next Conv or pool."),
     Rule(
-        "rebuildable", "And DepthToSpace Gather GRU LSTM Neg Not Or RNN ScatterElements SpaceToDepth Where Xor",
+        "rebuildable",
+        """And CumSum DepthToSpace Gather GatherElements GatherND GRU LSTM Neg Not Or ReduceSum RNN Scatter
+        ScatterElements SpaceToDepth Where Xor""",
         "TensorRT does not put this operator on the DLA as it stands.", _MATRIX, never,
         "Rebuild it from supported layers; NVIDIA's operator table links to recipes for most.",
     ),
     Rule(
         "missing",
-        """Acos Acosh Asin Asinh Atanh Ceil Cosh Exp GreaterOrEqual IsNaN LessOrEqual Log LogSoftmax Mod
-        NonMaxSuppression Reciprocal ReduceMin Sign Sinh Sqrt Tan TopK""",
-        "TensorRT does not put this operator on the DLA.", _RECIPES, never, _TO_THE_END,
+        """Acos Acosh Asin Asinh Ceil Cosh Exp Expand Floor GlobalLpPool GreaterOrEqual LessOrEqual Log LogSoftmax
+        LpPool Mean Mod Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMin ReduceSumSquare Round
+        Sign Sinh Sqrt Tan Tile""",
+        "TensorRT does not put this operator on the DLA.", _MATRIX, never, _TO_THE_END,
+    ),
+    Rule(
+        "unlisted", "IsNaN NonMaxSuppression TopK", "The DLA has no layer of this kind.", _GUIDE, never, _TO_THE_END,
     ),
     INTEGER_OPERATORS,
 )  # fmt: skip
@@ -218,20 +222,19 @@ def _by_chip(settings: Settings, orin: bool) -> list[Rule]:
         "Only Orin is known to reshape on the DLA: 4-D, within a batch, and not next to Slice or Concat.", _YOLO_LOG,
         partial(dla.shuffle, supported=orin), "Keep tensors in the form N x C x H x W until the model's end.",
     )  # fmt: skip
-    late_ops = "Atan Cos GlobalMaxPool Greater Less ReduceMax Sin"
+    late_ops = "Atan Atanh Cos GlobalMaxPool Greater Less ReduceMax Sin"
     if orin and not settings.before(8, 6, 12):
         late = [
-            Rule("late", "GlobalMaxPool Greater Less", "Orin has these from TensorRT 8.6.12.", _RECIPES),
-            Rule(
-                "late-int8", "Cos Sin", "Orin has these from TensorRT 8.6.12, perhaps only in INT8.", _GUIDE,
-                None if settings.precision == "int8" else lambda _: "the precision is fp16",
-                "Use --precision int8.", "disputed",
-            ),
-            _unconfirmed("late-unconfirmed", "Atan ReduceMax", "NVIDIA's sources disagree on these.", _MATRIX),
+            Rule("late", "Cos Div GlobalMaxPool Greater Less Sin", "Orin has these from 8.6.12.", _MATRIX),
+            _unconfirmed("late-unclear", "Atan Atanh Pow ReduceMax", "NVIDIA's table is unclear on these.", _MATRIX),
         ]  # fmt: skip
     else:
         text = "These need Orin and TensorRT 8.6.12 or later."
-        late = [Rule("late", late_ops, text, _RECIPES, never, _TO_THE_END)]
+        rewrite = "Multiply by the reciprocal of a constant; write a square as Mul."
+        late = [
+            Rule("late", late_ops, text, _MATRIX, never, _TO_THE_END),
+            Rule("division", "Div Pow", text, _DIV_LOG, never, rewrite),
+        ]
     if orin:
         return [shuffle, _SOFTMAX, _APPROXIMATE_SOFTMAX, _SLICE, *late]
     return [
@@ -245,15 +248,6 @@ def _by_chip(settings: Settings, orin: bool) -> list[Rule]:
 
 def _by_settings(settings: Settings) -> list[Rule]:
     largest_batch = 32 if settings.before(8, 4) else 4096
-    division = Rule(
-        "division", "Div Pow", "Div and Pow are refused up to TensorRT 8.6.", _DIV_LOG, never,
-        "Multiply by the reciprocal of a constant; write a square as Mul.",
-    )  # fmt: skip
-    if not settings.before(10):
-        text = "Div and Pow are refused on TensorRT 8.6; which later release takes them is not confirmed."
-        division = replace(
-            division, text=text, test=lambda node: f"{node.op} may be refused", effect="disputed"
-        )
     return [
         Rule(
             "batch", "", f"The batch, the product of all dimensions before C, H and W, is at most {largest_batch}.",
@@ -273,7 +267,6 @@ def _by_settings(settings: Settings) -> list[Rule]:
             "comparison", "Equal Greater Less", "Comparisons run only in INT8.", _GUIDE,
             None if settings.precision == "int8" else lambda _: "the precision is fp16", "Use --precision int8.",
         ),
-        division,
     ]  # fmt: skip
 
 

@@ -90,15 +90,6 @@ def clipped_relu(node: Node) -> str | None:
     return None if low == 0 and (1 <= high <= 127 or high > 3e38) else f"it clips to {low:g} and {high:g}"
 
 
-def odd_broadcast(node: Node) -> str | None:
-    whole = node.output.dims
-    allowed = [(*whole[:kept], *(1,) * (len(whole) - kept)) for kept in (1, 2, len(whole))]
-    for tensor in node.reads:
-        if not tensor.constant and (*(1,) * (len(whole) - tensor.rank), *tensor.dims) not in allowed:
-            return f"it broadcasts {shape_text(tensor.dims)} to {shape_text(whole)}"
-    return None
-
-
 def concatenation(node: Node) -> str | None:
     channel_axis = max(node.input().rank - 3, 0) if node.input().rank > 2 else 1
     if len(node.reads) < 2:
