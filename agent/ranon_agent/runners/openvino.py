@@ -56,7 +56,21 @@ class OpenVino(harness.Session):
         self._compiled_for = self._device()
         library.read(settings, self.plan["samples"])
         profiled = self.profiling and not settings["compile_only"]
+        self._cached_before = self._cached_files()
         library.compile(self._compiled_for, settings, profiled)
+
+    def _cached_files(self) -> Dict[str, float]:
+        folder = self._settings["cache_dir"]
+        return {one.name: one.stat().st_mtime for one in os.scandir(folder)} if os.path.isdir(folder) else {}
+
+    def _from_cache(self) -> bool:
+        """Old releases do not say, but a miss writes to the cache."""
+        said = self._library.from_cache()
+        return (
+            bool(self._cached_before) and self._cached_files() == self._cached_before
+            if said is None
+            else said
+        )
 
     def bind(self, inputs: List[harness.Tensor]) -> Callable[[], Any]:
         return self._library.bind({tensor.name: harness.to_array(tensor) for tensor in inputs})
@@ -81,12 +95,12 @@ class OpenVino(harness.Session):
 
     def after_timing(self) -> None:
         self.report["devices_after"] = self._library.execution_devices()
-        self.report.update(self._library.describe(self._compiled_for))
+        self.report.update(self._library.describe(self._compiled_for), from_cache=self._from_cache())
 
     def profile(self, infer: Callable[[], Any]) -> None:
         self._await_handover()
         if self._settings["compile_only"]:
-            self.report["from_cache"] = self._library.from_cache()
+            self.report["from_cache"] = self._from_cache()
             if self._settings["keep_cache"]:
                 os.makedirs(self._settings["cache_dir"], exist_ok=True)
                 shutil.make_archive(_CACHE_ARCHIVE.rpartition(".")[0], "tar", self._settings["cache_dir"])

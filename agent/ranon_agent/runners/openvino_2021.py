@@ -84,21 +84,23 @@ class InferenceEngine(Library):
             kernels.append(dict(kept, name=layer.get("name", ""), layerType=layer.get("type", "")))
         return kernels
 
+    def _split_ops(self, device: str) -> List[Plain]:
+        """The query lists weights too, and no types. The counters have types, but lack some nodes."""
+        placed = attempt(self._core.query_network, self._network, device) or {}
+        counts = attempt(self._request.get_perf_counts) or {}
+        types = {name.rpartition(": ")[2]: node["layer_type"] for name, node in counts.items()}
+        work = [name for name in placed if name in types and types[name] not in _NOT_WORK]
+        shown = {placed[name] for name in work}
+        work += [name for name in placed if name not in types and placed[name] not in shown]
+        return [{"name": name, "op": types.get(name), "device": placed[name]} for name in work]
+
     def _ops(self, device: str, kernels: List[Plain]) -> List[Plain]:
-        placed = (
-            attempt(self._core.query_network, self._network, device) if device.startswith("HETERO") else None
-        )
-        if placed or not kernels:
-            # The query gives no types, so inputs, outputs and weights are told by the nodes that ran.
-            ran = {name.rpartition(": ")[2]: op for name, op in self._counted_types().items()}
-            placed = placed or dict.fromkeys(ran)
-            return [{"name": n, "op": op, "device": placed[n]} for n, op in ran.items() if n in placed]
+        if device.startswith("HETERO"):
+            return self._split_ops(device)
+        if not kernels:
+            return [dict(op, device=None) for op in self._split_ops(device)]
         work = (kernel for kernel in kernels if kernel["layerType"] not in (*_NOT_WORK, "Reorder"))
         return [{"name": kernel["name"], "op": kernel["layerType"], "device": None} for kernel in work]
-
-    def _counted_types(self) -> Dict[str, str]:
-        counts = attempt(self._request.get_perf_counts) or {}
-        return {name: one["layer_type"] for name, one in counts.items() if one["layer_type"] not in _NOT_WORK}
 
     def describe(self, device: str) -> Plain:
         kernels = attempt(self._kernels)

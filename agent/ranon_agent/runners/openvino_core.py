@@ -82,6 +82,7 @@ class Core(Library):
         self._ov = module
         self._core = module.Core()
         self._reshaped: Dict[str, List[int]] = {}
+        self._pinned: Dict[str, Optional[str]] = {}
         self.version = module.get_version()
 
     def set_up(self, settings: Plain) -> None:
@@ -133,7 +134,6 @@ class Core(Library):
             op.get_rt_info()["affinity"] = self._pinned[name]
 
     def compile(self, device: str, settings: Plain, profiled: bool) -> None:
-        self._pinned: Dict[str, Optional[str]] = {}
         if settings["affinity"]:
             self._pin(device, settings["affinity"])
         config = dict(settings["properties"])
@@ -202,7 +202,6 @@ class Core(Library):
     def describe(self, device: str) -> Plain:
         return {
             "available": self.devices(),
-            "from_cache": self.from_cache(),
             "precision_hints": self._setting("INFERENCE_PRECISION_HINT"),
             "settings": {
                 name: ",".join(self._setting(name)) or None

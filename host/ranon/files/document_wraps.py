@@ -33,7 +33,7 @@ def _joined(lines: list[str], joints: dict[int, str]) -> str:
 def _is_framed(line: str, following: str) -> bool:
     """A table or a banner fills the width without being wrapped."""
     if _TABLE_ROW.match(line):
-        return following[0] in "|+-="
+        return following[0] != " "
     return bool(_RULE.match(line)) and following[0] != line[0]
 
 

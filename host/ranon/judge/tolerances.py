@@ -47,7 +47,7 @@ class Tolerance:
 
 
 # The relative error, and the resolution.
-_BY_PRECISION = {"fp32": (0.005, 1e-5), "fp16": (0.03, 2e-3), "int8": (0.35, 0.03)}
+_BY_PRECISION = {"fp32": (0.005, 1e-5), "fp16": (0.03, 2e-3), "bf16": (0.1, 0.016), "int8": (0.35, 0.03)}
 
 
 def tolerance_for(

@@ -72,6 +72,9 @@ class JobEvidence(Record):
         return next((Blob(file.sha256, file.size) for file in self.kept if file.path == path), None)
 
     def data(self, path: str) -> bytes | None:
+        # The evidence of a bundle was written by someone else, and may name any path.
+        if Path(path).anchor or ".." in Path(path).parts:
+            return None
         file = self.folder / path
         return file.read_bytes() if file.is_file() else None
 

@@ -11,7 +11,7 @@ from ranon.records.result import Result
 from ranon.records.units import format_bytes, format_ms
 from ranon.reports import parts
 
-_MEANINGS = {
+MEANINGS = {
     "full": "all of it ran on {device}",
     "partial": "only part of it ran on {device}",
     "none": "nothing ran on {device}",
@@ -26,7 +26,7 @@ _SLOWEST_SHOWN = 3
 
 def _headline(result: Result) -> Text:
     state = result.verdict or result.status
-    line = Text.assemble(parts.word(state, state.upper()), " ", _MEANINGS[state].format(device=result.device))
+    line = Text.assemble(parts.word(state, state.upper()), " ", MEANINGS[state].format(device=result.device))
     if result.outputs.status == "mismatch":
         line.append_text(Text.assemble(", but ", parts.word("mismatch", "its output is wrong")))
     return line.append(" (simulated)", "bold magenta") if result.simulated else line

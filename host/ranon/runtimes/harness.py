@@ -94,7 +94,7 @@ def _milliseconds(job: JobEvidence, path: str) -> list[float]:
     return [seconds * 1000 for seconds in _seconds(job, path)]
 
 
-def _read_error(reading: Reading, report: dict[str, Any]) -> None:
+def read_error(reading: Reading, report: dict[str, Any]) -> None:
     phase, error = report["phase"], report["error"]
     said = " ".join(error["message"].split()) or error["type"]
     said = said if len(said) < 600 else f"{said[:200]} ... {said[-400:]}"
@@ -116,7 +116,7 @@ def read_harness(evidence: Evidence) -> Reading:
     """All that every runner reports. The runtime adds its version, placement and the vendor's words."""
     reading, job, report = Reading(), evidence.job(MEASURE), harness_report(evidence)
     if "error" in report:
-        _read_error(reading, report)
+        read_error(reading, report)
     elif job and report.get("phase") == "done":
         reading.samples_ms = _milliseconds(job, "latencies.f64")
         reading.starts_s = [start + report["clock_offset_s"] for start in _seconds(job, "starts.f64")]

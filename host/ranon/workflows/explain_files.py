@@ -109,14 +109,23 @@ def _judge(account: Account, files: Sequence[ReadFile]) -> Explanation:
     )
 
 
-def judge_files(files: Sequence[ReadFile]) -> list[Explanation]:
-    """One explanation a file, but one for all the files that their readers judge together."""
+def _judge_group(group: list[ReadFile]) -> list[Explanation]:
+    combine = group[0].reader.combine
+    joint = combine([file.account for file in group]) if combine and len(group) > 1 else None
+    return [_judge(joint, group)] if joint else [_judge(file.account, [file]) for file in group]
+
+
+def judge_files(files: Sequence[ReadFile | Explanation]) -> list[Explanation]:
+    """One explanation a file, but one for all that their readers judge together. Finished ones pass through."""
     groups: dict[object, list[ReadFile]] = {}
+    order: list[list[ReadFile] | Explanation] = []
     for index, file in enumerate(files):
-        groups.setdefault(file.reader.combine or index, []).append(file)
-    explanations = []
-    for group in groups.values():
-        combine = group[0].reader.combine
-        joint = combine([file.account for file in group]) if combine and len(group) > 1 else None
-        explanations += [_judge(joint, group)] if joint else [_judge(file.account, [file]) for file in group]
-    return explanations
+        if isinstance(file, Explanation):
+            order.append(file)
+            continue
+        group = groups.setdefault(file.reader.combine or index, [])
+        order += [] if group else [group]
+        group.append(file)
+    return [
+        one for entry in order for one in ([entry] if isinstance(entry, Explanation) else _judge_group(entry))
+    ]

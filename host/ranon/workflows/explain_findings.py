@@ -14,3 +14,9 @@ FILE_CUT_SHORT = FindingKind(
     "A compressed file ends early, so its last part is missing.",
     "Copy the file again.",
 )
+VERDICT_CHANGED = FindingKind(
+    "verdict-changed",
+    "warning",
+    "The evidence of a stored run gives another verdict than the one stored with it.",
+    "Go by the new one: this release reads the evidence differently, or the run's files were changed.",
+)

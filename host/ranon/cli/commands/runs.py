@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Any
 
 import click
@@ -75,3 +76,29 @@ def collect_runs(board: str, as_json: bool, **options: Any) -> int:
     if not results:
         click.echo(printable(f"No result is waiting on {connection.name}."), err=True)
     return status_of(results)
+
+
+@command.command("bundle")
+@click.argument("run")
+@click.option("--output", "-o", type=click.Path(path_type=Path), help="Default: ranon-ID.zip in this folder.")
+@click.option("--with-model", is_flag=True, help="Add the model, with its weights.")
+@click.option("--with-tensors", is_flag=True, help="Add your inputs, and the outputs from the board.")
+@output_options
+def bundle(run: str, output: Path | None, with_model: bool, with_tensors: bool, as_json: bool) -> None:
+    """Pack a run's evidence, less credentials, into one file that `ranon explain` judges again anywhere."""
+    from ranon.records.units import format_bytes
+    from ranon.store.runs import find_run
+    from ranon.workflows.bundle import bundle_run
+
+    folder = find_run(run)
+    path = (output or Path()).expanduser()
+    path = path / f"ranon-{folder.name}.zip" if path.is_dir() else path
+    bundle_run(folder, path, model=with_model, tensors=with_tensors)
+    size = path.stat().st_size
+    if as_json:
+        held = {"has_model": with_model, "has_tensors": with_tensors}
+        print_json({"id": folder.name, "path": str(path.absolute()), "size_bytes": size, **held})
+    else:
+        click.echo(printable(path))
+        parts = f"{'with' if with_model else 'without'} the model, {'with' if with_tensors else 'without'} tensors"
+        click.echo(f"{format_bytes(size)}, {parts}. It names your board, files and layers.", err=True)

@@ -60,7 +60,11 @@ def _asked_for(text: str) -> tuple[str | None, bool]:
 def _placement(device: str, before: list[str], after: list[str], plain: bool) -> PlacementClaim:
     used = dict.fromkeys(devices.family(name) for name in after)
     layers = [
-        Layer(name=f"the work on {name}", role="on_device" if name == device else "off_device", device=name)
+        Layer(
+            name="the model" if len(used) == 1 else "part of the model",
+            role="on_device" if name == device else "off_device",
+            device=name,
+        )
         for name in used
     ]
     claim = PlacementClaim(unit="subgraph", layers=layers, complete=True)

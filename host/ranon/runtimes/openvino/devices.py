@@ -20,7 +20,8 @@ def candidates(name: str) -> list[str]:
 
 def family(name: str) -> str:
     """As --device names it: gpu for GPU.1, and cpu for the (CPU) that AUTO starts on."""
-    return name.strip("() ").partition(".")[0].lower()
+    # A second instance of the CPU's plugin must have CPU in its name.
+    return "cpu" if "CPU" in name else name.strip("() ").partition(".")[0].lower()
 
 
 def wanted_device(name: str) -> str | None:

@@ -98,6 +98,11 @@ KNOWN_ERRORS = (
         r"Unable to read the model", kinds.UNREADABLE_MODEL, "The file is of no format that OpenVINO reads."
     ),
     KnownError(
+        r"Cannot find reader for model format",
+        kinds.UNREADABLE_MODEL,
+        "This OpenVINO cannot read the model's format. Releases before 2022.1 do not read IR version 11.",
+    ),
+    KnownError(
         r'Could not open the file: "?(?P<file>[^"\n]{1,400})',
         kinds.UNREADABLE_MODEL,
         "There is no file {file}.",

@@ -54,7 +54,7 @@ def read_fdinfo(document: Document) -> Account:
         for engine, amount in client.get(counter, {}).items()
         if engine in _COMPUTE_ENGINES
     ]
-    reading = Reading(facts={**(clients[0] if len(clients) == 1 else {}), "clients": clients})
+    reading = Reading(facts=clients[0] if len(clients) == 1 else {"clients": clients})
     if any(work):
         activity = Activity(state="seen")
     else:

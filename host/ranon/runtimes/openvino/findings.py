@@ -74,3 +74,15 @@ DRM_CLIENT_IDLE = FindingKind(
     "A process has the GPU open, and has never run anything on it.",
     "Read the fdinfo of the process that holds the model, after an inference and before it exits.",
 )
+NO_OPENCL_DRIVER = FindingKind(
+    "intel-no-opencl-driver",
+    "warning",
+    "Intel's OpenCL driver, through which OpenVINO reaches the GPU, does not seem to be installed.",
+    "Install intel-opencl-icd.",
+)
+NO_NPU_COUNTER = FindingKind(
+    "intel-no-npu-counter",
+    "note",
+    "The kernel does not count the NPU's busy time, so its activity will be unknown.",
+    "Upgrade the kernel or the intel_vpu driver.",
+)

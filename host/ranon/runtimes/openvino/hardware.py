@@ -1,0 +1,139 @@
+"""Intel's GPU and NPU as Linux shows them."""
+
+import posixpath
+import re
+
+from ranon.records.board import Accelerator, BoardFacts, Probe
+from ranon.records.finding import Finding
+from ranon.records.sensor import Sensor
+from ranon.runtimes.openvino import findings
+
+_INTEL = "0x8086"
+_GPU_VENDOR = "/sys/class/drm/renderD*/device/vendor"
+_GPU_EVENTS = "/sys/class/drm/renderD*/device/uevent"
+_NPU = "/sys/class/accel/accel*/device"
+_NPU_BUSY = f"{_NPU}/npu_busy_time_us"
+_OPENCL_DRIVERS = "/etc/OpenCL/vendors/*.icd"
+
+PROBE = Probe(
+    files=(
+        _GPU_VENDOR,
+        _GPU_EVENTS,
+        f"{_NPU}/uevent",
+        _NPU_BUSY,
+        "/dev/dri/renderD*",
+        "/dev/accel/accel*",
+        _OPENCL_DRIVERS,
+    ),
+    modules=("openvino", "numpy"),
+)
+
+SENSORS = (
+    Sensor(
+        name="gpu.busy",
+        quantity="busy_time",
+        device="gpu",
+        source="drm",
+        path=_GPU_VENDOR,
+        min_interval_s=0.25,
+    ),
+    Sensor(
+        name="gpu.clock",
+        quantity="clock",
+        device="gpu",
+        path="/sys/class/drm/card*/gt_act_freq_mhz",
+        scale=1e6,
+    ),
+    Sensor(
+        name="gpu.clock",
+        quantity="clock",
+        device="gpu",
+        path="/sys/class/drm/card*/device/tile0/gt0/freq0/act_freq",
+        scale=1e6,
+    ),
+    # Reading these more often than once a second slows the submission of jobs.
+    Sensor(
+        name="npu.busy", quantity="busy_time", device="npu", path=_NPU_BUSY, scale=1e-6, min_interval_s=1.0
+    ),
+    Sensor(
+        name="npu.clock",
+        quantity="clock",
+        device="npu",
+        path=f"{_NPU}/npu_current_frequency_mhz",
+        scale=1e6,
+        min_interval_s=1.0,
+    ),
+    Sensor(
+        name="npu.memory",
+        quantity="memory",
+        device="npu",
+        path=f"{_NPU}/npu_memory_utilization",
+        min_interval_s=1.0,
+    ),
+)
+
+
+def _event(facts: BoardFacts, path: str, key: str) -> str | None:
+    match = re.search(rf"^{key}=(.*)$", facts.text(path) or "", re.MULTILINE)
+    return match[1] if match else None
+
+
+def _access_problem(facts: BoardFacts, nodes: list[str], what: str) -> Finding | None:
+    present = [file for node in nodes for file in facts.matching(node)]
+    if any(file.readable and file.writable for file in present):
+        return None
+    if not present:
+        return findings.DEVICE_MISSING(
+            f"Intel's {what} is there, but {nodes[0]} is not.",
+            f"In a container, pass it in: --device {posixpath.dirname(nodes[0])}.",
+        )
+    return findings.DEVICE_MISSING(
+        f"This user may not open {present[0].path}, Intel's {what}.",
+        f"Run `sudo usermod -aG {present[0].group or 'render'} $USER` and log in again, or use --sudo.",
+    )
+
+
+def _gpu(facts: BoardFacts) -> Accelerator | None:
+    folders = [
+        file.path.removesuffix("/device/vendor")
+        for file in facts.matching(_GPU_VENDOR)
+        if _INTEL in (file.text or "")
+    ]
+    if not folders:
+        return None
+    driver, chip = (_event(facts, f"{folders[0]}/device/uevent", key) for key in ("DRIVER", "PCI_ID"))
+    nodes = [f"/dev/dri/{posixpath.basename(folder)}" for folder in folders]
+    return Accelerator(
+        name="gpu",
+        description=", ".join(filter(None, ["Intel GPU", chip, driver and f"driver {driver}"])),
+        problem=_access_problem(facts, nodes, "GPU"),
+    )
+
+
+def _npu(facts: BoardFacts) -> Accelerator | None:
+    paths = [
+        file.path for file in facts.matching(f"{_NPU}/uevent") if "DRIVER=intel_vpu" in (file.text or "")
+    ]
+    paths += [file.path for file in facts.matching(_NPU_BUSY)]
+    if not paths:
+        return None
+    problem = _access_problem(facts, [f"/dev/accel/{paths[0].split('/')[4]}"], "NPU")
+    return Accelerator(name="npu", description="Intel NPU, driver intel_vpu", problem=problem)
+
+
+def accelerators(facts: BoardFacts) -> list[Accelerator]:
+    """The GPU comes first, as it does for AUTO: it takes more models."""
+    return [found for found in (_gpu(facts), _npu(facts)) if found]
+
+
+def driver_findings(facts: BoardFacts, names: list[str]) -> list[Finding]:
+    found = []
+    if "gpu" in names and not any("igdrcl" in (file.text or "") for file in facts.matching(_OPENCL_DRIVERS)):
+        found.append(findings.NO_OPENCL_DRIVER("No file in /etc/OpenCL/vendors names Intel's OpenCL driver."))
+    if "npu" in names and not facts.matching(_NPU_BUSY):
+        found.append(findings.NO_NPU_COUNTER("The NPU's driver has no npu_busy_time_us."))
+    return found
+
+
+def is_intel(accelerator: Accelerator) -> bool:
+    return (accelerator.description or "").startswith("Intel ")

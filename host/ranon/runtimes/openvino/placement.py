@@ -1,0 +1,107 @@
+"""Where the nodes of a live run went, from what the compiled model said of itself."""
+
+import re
+import statistics
+from typing import Any
+
+from ranon.records.placement import Layer, PlacementClaim
+from ranon.runtimes.openvino import devices
+
+_CONVERSIONS = {"Convert", "FakeQuantize", "Reorder"}
+_NAME_IT_ALONE = "Name the device alone, without AUTO or MULTI."
+Report = dict[str, Any]
+
+
+def _families(names: list[str] | None) -> list[str]:
+    return list(dict.fromkeys(devices.family(name) for name in names or []))
+
+
+def devices_used(report: Report, asked: str) -> list[str] | None:
+    """As OpenVINO names them. Old releases do not say, but where there was no choice it is known."""
+    if report.get("devices_after"):
+        return list(report["devices_after"])
+    listed = devices.candidates(asked)
+    if devices.mode_of(asked) is None:
+        return listed
+    if devices.mode_of(asked) == "HETERO":
+        return list(dict.fromkeys(op["device"] for op in report["ops"] if op["device"])) or None
+    present = [
+        name for name in report["available"] if not listed or devices.family(name) in _families(listed)
+    ]
+    return present if len(_families(present)) == 1 else None
+
+
+def _on_the_host(report: Report) -> set[str]:
+    """The GPU plugin has no GPU kernel for a few operators, such as NMS, and runs its own CPU code for them."""
+    kernels = (
+        kernel for kernel in report.get("kernels") or [] if "cpu_impl" in kernel.get("primitiveType", "")
+    )
+    return {name for kernel in kernels for name in kernel.get("originalLayersNames", "").split(",")}
+
+
+def _gap(report: Report, asked: str, used: list[str] | None, properties: dict[str, str]) -> str | None:
+    before = _families(report.get("devices_before"))
+    if used is None:
+        return "This release of OpenVINO does not say which device it chose."
+    if before and before != _families(used):
+        return (
+            f"OpenVINO moved from {' and '.join(before)} to {' and '.join(_families(used))} during the run."
+        )
+    if len(_families(used)) > 1 and devices.mode_of(asked) != "HETERO":
+        return f"The inferences were shared out among {' and '.join(used)}."
+    if any("NPUW" in name for name in properties):
+        return "With NPUW the NPU's plugin may give parts to the CPU, and does not say which."
+    return None
+
+
+def claim_placement(report: Report, asked: str, device: str, properties: dict[str, str]) -> PlacementClaim:
+    used = devices_used(report, asked)
+    gap = _gap(report, asked, used, properties)
+    families, on_the_host = _families(used), _on_the_host(report)
+    split = devices.mode_of(asked) == "HETERO" and len(report.get("devices_after") or []) != 1
+    absent = device not in _families(list(report["available"]))
+
+    def layer(op: Report) -> Layer:
+        name = op["device"] if split else next(iter(used or []), None)
+        found = Layer(name=op["name"], op=op["op"], role="unplaced")
+        if op["op"] in _CONVERSIONS:
+            found.role, found.device = "conversion", name and devices.family(name)
+        elif name and not gap and devices.family(name) in families:
+            found.device = "cpu" if op["name"] in on_the_host else devices.family(name)
+            found.role = "on_device" if found.device == device else "off_device"
+            if op["name"] in on_the_host and device == "gpu":
+                found.reason = "the GPU plugin runs it with its own code for the CPU"
+            elif absent:
+                found.reason = f"OpenVINO finds no {device.upper()} on the board"
+        return found
+
+    layers = [layer(op) for op in report["ops"]]
+    accounted = {devices.family(op["device"]) for op in report["ops"] if op["device"]}
+    if not gap and len(families) > 1 and (unexplained := set(families) - accounted):
+        gap = f"A part of the model ran on {' and '.join(sorted(unexplained))}, and OpenVINO does not say which."
+    ever_used = families + _families(report.get("devices_before"))
+    return PlacementClaim(
+        layers=layers,
+        complete=gap is None,
+        nothing_on_device=used is not None and device not in ever_used,
+        gap=gap,
+        remedy=_NAME_IT_ALONE if gap and devices.mode_of(asked) in ("AUTO", "MULTI") else None,
+    )
+
+
+def add_times(claim: PlacementClaim, nodes: list[Report]) -> None:
+    """A fused kernel's time goes to the node that it is named after. Kernels that OpenVINO added are listed too."""
+    by_name = {layer.name: layer for layer in claim.layers}
+    places = {layer.device for layer in claim.layers if layer.role != "conversion"}
+    place = places.pop() if len(places) == 1 else None
+    for node in nodes:
+        name = re.sub(r"^subgraph\d+: ", "", node["name"])
+        milliseconds = statistics.median(node["us"]) / 1000
+        if name in by_name:
+            by_name[name].time_ms = milliseconds
+        elif node["op"] in _CONVERSIONS:
+            claim.layers.append(
+                Layer(name=name, op=node["op"], role="conversion", device=place, time_ms=milliseconds)
+            )
+        elif milliseconds:
+            claim.times_add_up = False

@@ -1,0 +1,140 @@
+"""A bundle is a zip file: bundle.json, and a stored run's folder. The model and inputs may lie beside those."""
+
+import contextlib
+import json
+import re
+import secrets
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Literal
+
+from pydantic import Field
+
+from ranon.records.base import Record
+from ranon.records.errors import UsageError
+from ranon.records.units import format_bytes
+from ranon.store.runs import EVIDENCE_FILE, RESULT_FILE
+
+MANIFEST_FILE = "bundle.json"
+FORMAT_VERSION = 1
+MAX_UNPACKED_BYTES = 1 << 30
+_MOST_FILES = 20_000
+_MANIFEST_BYTES = 1 << 22
+_ASK_AGAIN = "Ask for it again; `ranon runs bundle` makes one."
+# On Windows a colon names a drive or a stream, and the device names are no files at all.
+_UNSAFE_PART = re.compile(r"[. ]*|.*[\\:\0].*|(?i:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?", re.DOTALL)
+
+
+class Manifest(Record):
+    format: Literal["ranon-bundle"] = "ranon-bundle"
+    format_version: int = Field(FORMAT_VERSION, alias="schema")
+    run: str
+    ranon_version: str
+    has_model: bool = False
+    has_tensors: bool = False
+    left_out: list[str] = []  # The run's own files that are not here.
+
+
+def is_safe_name(name: str) -> bool:
+    return not any(_UNSAFE_PART.fullmatch(part) for part in name.split("/"))
+
+
+def is_bundle(source: Path | IO[bytes]) -> bool:
+    try:
+        with zipfile.ZipFile(source) as archive:
+            return MANIFEST_FILE in archive.namelist()
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
+        return False
+
+
+def write_bundle(path: Path, manifest: Manifest, members: Mapping[str, bytes | Path]) -> None:
+    """The file appears whole or not at all, and never in place of a file that is not a bundle."""
+    if path.exists() and not (path.is_file() and (is_bundle(path) or not path.stat().st_size)):
+        raise UsageError(f"{path} is there already, and is not a bundle.", "Give --output another name.")
+    scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        with zipfile.ZipFile(scratch, "x", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+            archive.writestr(MANIFEST_FILE, manifest.model_dump_json(indent=1))
+            for name, content in members.items():
+                if isinstance(content, Path):
+                    archive.write(content, name, compresslevel=1)
+                else:
+                    archive.writestr(name, content)
+        scratch.replace(path)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.", "Give --output another place.") from error
+    finally:
+        with contextlib.suppress(OSError):
+            scratch.unlink()
+
+
+def _manifest(archive: zipfile.ZipFile, name: str) -> Manifest:
+    _require_bounded([archive.getinfo(MANIFEST_FILE)], name)
+    with archive.open(MANIFEST_FILE) as file:
+        content = json.loads(file.read(_MANIFEST_BYTES))
+    if content["schema"] > FORMAT_VERSION:
+        raise UsageError(f"{name} was written by a later release of ranon.", "Upgrade ranon to open it.")
+    return Manifest.model_validate(content)
+
+
+def _require_bounded(members: list[zipfile.ZipInfo], name: str) -> None:
+    """zipfile never gives more than a member's stated size, but only deflate can be read a piece at a time."""
+    if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
+        raise UsageError(f"{name} is compressed in a way that bundles are not.", _ASK_AGAIN)
+    if len(members) > _MOST_FILES or sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
+        raise UsageError(
+            f"{name} holds more evidence than ranon unpacks: "
+            f"{format_bytes(MAX_UNPACKED_BYTES)} in {_MOST_FILES:,} files.",
+            "Ask for a bundle without the tensors.",
+        )
+
+
+def _evidence_members(archive: zipfile.ZipFile, name: str) -> list[zipfile.ZipInfo]:
+    files = [member for member in archive.infolist() if not member.is_dir()]
+    for member in files:
+        if not is_safe_name(member.filename):
+            raise UsageError(
+                f"{name} holds a file that would lie outside its folder: {member.filename}.", _ASK_AGAIN
+            )
+    members = [
+        m for m in files if m.filename in (EVIDENCE_FILE, RESULT_FILE) or m.filename.startswith("jobs/")
+    ]
+    _require_bounded(members, name)
+    return members
+
+
+def _unpack(source: Path | IO[bytes], name: str, folder: Path) -> Manifest:
+    with zipfile.ZipFile(source) as archive:
+        manifest = _manifest(archive, name)
+        for member in _evidence_members(archive, name):
+            target = folder / member.filename
+            target.parent.mkdir(parents=True, exist_ok=True)
+            # Always a new plain file, whatever the member claims to be.
+            with archive.open(member) as packed, target.open("xb") as unpacked:
+                shutil.copyfileobj(packed, unpacked)
+    return manifest
+
+
+@contextlib.contextmanager
+def opened_bundle(source: Path | IO[bytes], name: str) -> Iterator[tuple[Path, Manifest]]:
+    """The run's folder, in a private place that lasts as long as the block. The model is never unpacked."""
+    with tempfile.TemporaryDirectory(prefix="ranon-bundle-") as folder:
+        try:
+            manifest = _unpack(source, name, Path(folder))
+        except (
+            zipfile.BadZipFile,
+            zlib.error,
+            EOFError,
+            OSError,
+            RuntimeError,
+            LookupError,
+            TypeError,
+            ValueError,
+        ) as error:
+            why = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+            raise UsageError(f"The bundle {name} cannot be unpacked: {why}.", _ASK_AGAIN) from error
+        yield Path(folder), manifest

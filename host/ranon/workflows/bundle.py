@@ -1,0 +1,126 @@
+"""Gathers a stored run into one file to send: its evidence, less credentials, and what else was asked for."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from pathlib import Path
+
+from pydantic import PrivateAttr
+
+from ranon.board.inventory import resolve_board
+from ranon.files.document import Document
+from ranon.records.errors import RanonError, UsageError
+from ranon.records.evidence import Evidence, JobEvidence
+from ranon.runtimes.registry import runtime_named
+from ranon.stages.conclude import conclude
+from ranon.stages.model import inspect_model
+from ranon.store.bundle import Manifest, is_safe_name, write_bundle
+from ranon.store.bundle_secrets import redact_data, redact_text, secrets_among
+from ranon.store.runs import EVIDENCE_FILE, RESULT_FILE, load_evidence
+
+
+class _Watched(JobEvidence):
+    _opened: set[Path] = PrivateAttr(default_factory=set)
+
+    def data(self, path: str) -> bytes | None:
+        self._opened.add(self.folder / path)
+        return super().data(path)
+
+
+def _files_opened(evidence: Evidence, by: Callable[[Evidence], object]) -> set[Path]:
+    """Only a runtime knows which of its files are tensors, and it shows that by what it opens."""
+    jobs = [_Watched(**dict(job)) for job in evidence.jobs]
+    # A run that ranon itself cannot read is well worth sending.
+    with contextlib.suppress(Exception):
+        by(evidence.model_copy(update={"jobs": jobs}))
+    return {path for job in jobs for path in job._opened}
+
+
+def _known_secrets(evidence: Evidence) -> set[str]:
+    request = evidence.request
+    arguments = dict(zip(request.vendor_args, request.vendor_args[1:], strict=False))
+    arguments |= {f"{index} ": argument for index, argument in enumerate(request.vendor_args)}
+    sources = [dict(os.environ), request.options, arguments]
+    with contextlib.suppress(RanonError):
+        sources.append(resolve_board(evidence.board.name, {})[1].env)
+    return set().union(*map(secrets_among, sources))
+
+
+def _plain_files(top: Path) -> Iterator[Path]:
+    return (path for path in sorted(top.rglob("*")) if path.is_file())
+
+
+def _job_files(
+    folder: Path, evidence: Evidence, known: set[str], tensors: bool
+) -> dict[str, bytes | Path | None]:
+    """None for a file that is left out."""
+    judged = _files_opened(evidence, conclude)
+    outputs = _files_opened(evidence, lambda run: runtime_named(run.runtime).outputs(run)) - judged
+    members: dict[str, bytes | Path | None] = {}
+    for path in _plain_files(folder / "jobs"):
+        name = path.relative_to(folder).as_posix()
+        with path.open("rb") as file:
+            is_text = (path.suffix == ".log" and path in judged) or not Document(
+                name, file.read(4096)
+            ).is_binary
+        if path.is_symlink() or not is_safe_name(name):
+            members[name] = None
+        elif path in outputs or path.suffix in (".f64", ".raw", ".bin", ".npy") or not is_text:
+            members[name] = path if tensors or path in judged else None
+        else:
+            text = path.read_bytes().decode(errors="surrogateescape")
+            members[name] = redact_text(text, known).encode(errors="surrogateescape")
+    return members
+
+
+def _model_files(evidence: Evidence) -> dict[str, Path]:
+    path = evidence.request.model
+    if not path.is_file() or inspect_model(path).sha256 != evidence.model.sha256:
+        raise UsageError(
+            f"{path} is no longer the model that was run.", "Put it back, or leave out --with-model."
+        )
+    return {f"model/{name}": path.parent / name for name in (path.name, *evidence.model.companions)}
+
+
+def _users_tensors(evidence: Evidence) -> dict[str, Path]:
+    """Random inputs need no file: their seed is in the evidence."""
+    members = {}
+    for part, top in (("inputs", evidence.request.inputs), ("expected", evidence.request.expected)):
+        if top is None:
+            continue
+        if not top.exists():
+            raise UsageError(
+                f"The run's {part}, {top}, are gone.", "Put them back, or leave out --with-tensors."
+            )
+        for path in _plain_files(top) if top.is_dir() else [top]:
+            name = path.relative_to(top.parent)
+            if path == top or not any(piece.startswith(".") for piece in name.parts[1:]):
+                members[f"{part}/{name.as_posix()}"] = path
+    return members
+
+
+def bundle_run(folder: Path, output: Path, *, model: bool = False, tensors: bool = False) -> Manifest:
+    evidence = load_evidence(folder)
+    known = _known_secrets(evidence)
+    members: dict[str, bytes | Path] = {}
+    for name in (EVIDENCE_FILE, RESULT_FILE):
+        # As stored, so that keys which this release does not know go along.
+        with contextlib.suppress(OSError, ValueError):
+            members[name] = json.dumps(
+                redact_data(json.loads((folder / name).read_bytes()), known), indent=1
+            ).encode()
+    job_files = _job_files(folder, evidence, known, tensors)
+    members |= {name: content for name, content in job_files.items() if content is not None}
+    members |= _model_files(evidence) if model else {}
+    members |= _users_tensors(evidence) if tensors else {}
+    manifest = Manifest(
+        run=evidence.id,
+        ranon_version=version("ranon"),
+        has_model=model,
+        has_tensors=tensors,
+        left_out=[name for name, content in job_files.items() if content is None],
+    )
+    write_bundle(output, manifest, members)
+    return manifest

@@ -1,0 +1,168 @@
+"""Errors and logs from the real ONNX Runtime, and synthetic ones for providers that need hardware."""
+
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+from onnx import TensorProto
+
+from ranon.runtimes.onnxruntime.logs import read_errors
+from tests.support.models import conv_net, node, save_model, tensor
+from tests.support.pastes import assert_no_cut_is_full, assert_reads_alike_when_pasted, explained
+
+IMAGE = np.zeros((1, 3, 32, 32), np.float32)
+
+
+def one_node(path, op, kind=TensorProto.FLOAT):
+    return save_model(path, [node(op, ["x"], "y", "odd")], [tensor("x", [1], kind)], [tensor("y", [1], kind)])
+
+
+def bad_reshape(path):
+    nodes, shape = [node("Reshape", ["image", "s"], "y", "squash")], {"s": np.array([2, 2])}
+    return save_model(path, nodes, [tensor("image", ["N", 3, 32, 32])], [tensor("y", [2, 2])], shape)
+
+
+@pytest.mark.parametrize(
+    ("make", "code", "said"),
+    [
+        (lambda path: conv_net(path, ir_version=99), "ort-ir-version", "IR version 99"),
+        (lambda path: conv_net(path, opset=98), "ort-opset-version", "opset 98"),
+        (lambda path: one_node(path, "Frobnicate"), "ort-unsupported-op", "Frobnicate"),
+        (lambda path: one_node(path, "Erf", TensorProto.BFLOAT16), "ort-unsupported-op", "odd"),
+        (lambda path: path.write_text("version https://git-lfs"), "ort-invalid-model", "not ONNX"),
+        (lambda path: None, "ort-invalid-model", "There is no file"),
+        (lambda path: conv_net(path, batch=5), "ort-bad-input", "is 1, and the model takes 5"),
+        (bad_reshape, "ort-node-failed", "Node squash (Reshape) failed: The input tensor cannot"),
+    ],
+)
+def test_real_errors(tmp_path, make, code, said):
+    make(tmp_path / "m.onnx")
+    with pytest.raises(Exception, match="ONNXRuntimeError") as raised:
+        onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"image": IMAGE})
+    text = f"{raised.value}\n"
+    (finding,) = read_errors(text)
+    assert (finding.code, said in finding.message) == (code, True), finding
+    assert (explained(text).status, explained(text).findings) == ("failed", [finding])
+    assert_reads_alike_when_pasted(text)
+
+
+def real_session(tmp_path, capfd):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.enable_profiling = 0, True
+    options.profile_file_prefix = str(tmp_path / "profile")
+    session = onnxruntime.InferenceSession(conv_net(tmp_path / "m.onnx"), options)
+    for _ in range(4):
+        session.run(None, {"image": IMAGE})
+    with open(session.end_profiling()) as profile:
+        return capfd.readouterr().err, profile.read()
+
+
+def test_a_real_verbose_log_and_profile(tmp_path, capfd):
+    log, profile = real_session(tmp_path, capfd)
+    assert explained(log).verdict == "cpu"
+    explanation = explained(profile)
+    assert (explanation.kind, explanation.verdict, explanation.latency_ms.count) == (
+        "onnxruntime-profile",
+        "cpu",
+        3,
+    )
+
+    with pytest.warns(UserWarning, match="not in available") as warned:
+        onnxruntime.InferenceSession(
+            tmp_path / "m.onnx", providers=["CUDAExecutionProvider", "CPUExecutionProvider"]
+        )
+    lost = explained(f"{log}{warned[0].message}\n{log}")
+    assert (lost.device, lost.verdict, lost.facts["runs_in_file"]) == ("gpu", "none", 2)
+    assert explained(f"{warned[0].message}\n{log}{log}").verdict == "cpu"
+
+
+def test_a_profile_on_cuda(tmp_path, capfd):
+    """The real profile, with the provider renamed."""
+    profile = real_session(tmp_path, capfd)[1].replace("CPUExecutionProvider", "CUDAExecutionProvider")
+    assert explained(profile).verdict == "full"
+    assert explained(profile[: profile.rindex("\n{")]).verdict == "unproven"
+    assert explained(profile.replace("CUDAExec", "OpenVINOExec")).verdict == "unproven"
+    events = json.loads(profile)
+    for event in events:
+        if event["name"] == "classifier_kernel_time":
+            event["args"]["provider"] = "CPUExecutionProvider"
+    split = "[\n" + ",\n".join(map(json.dumps, events)) + "\n]\n"
+    assert [fallback.name for fallback in explained(split).placement.fallbacks] == ["classifier"]
+    assert_no_cut_is_full(split, most=15)
+
+
+def line(message, where="VerifyEachNodeIsAssignedToAnEp", level="V"):
+    return f"2031-01-02 03:04:05.678901234 [{level}:onnxruntime:, session_state.cc:11 {where}] {message}\n"
+
+
+ENDING = line("Session successfully initialized.", "Initialize", "I") + line(
+    "Writing profiler data to file p", "End"
+)
+NEW_LISTING = (
+    line("CUDA kernel not found in registries for Op type: Det node name: /head/det 1", "GetCapability", "I")
+    + line("Node placements")
+    + line(" Node(s) placed on [CUDAExecutionProvider]. Number of nodes: 3")
+    + "".join(line(f"  {entry}") for entry in ("Conv (stem)", "MemcpyToHost (Memcpy)", "Relu ()"))
+    + line(" Node(s) placed on [CPUExecutionProvider]. Number of nodes: 1")
+    + line("  Det (/head/det 1)")
+    + ENDING
+)
+OLD_LISTING = (
+    line("Node placements")
+    + line(" Provider: [CPUExecutionProvider]: [Det (/head/det 1), ]")
+    + line(" Provider: [CUDAExecutionProvider]: [Conv (stem), Relu (act), MemcpyToHost (Memcpy), ]")
+    + ENDING
+)
+
+
+@pytest.mark.parametrize("log", [NEW_LISTING, OLD_LISTING])
+def test_a_split_listing(log):
+    explanation = explained(log)
+    placement = explanation.placement
+    assert (explanation.verdict, placement.on_device, placement.conversions) == ("partial", 2, 1)
+    reason = "the provider has no kernel for it" if log is NEW_LISTING else None
+    assert [(one.name, one.op, one.reason) for one in placement.fallbacks] == [("/head/det 1", "Det", reason)]
+    assert_reads_alike_when_pasted(log)
+    assert_no_cut_is_full(log)
+    assert (
+        explained(
+            "".join(one for one in log.splitlines(True) if "Det" not in one and "[CPU" not in one)
+        ).verdict
+        != "full"
+    )
+
+
+@pytest.mark.parametrize(
+    ("provider", "before", "ending", "verdict"),
+    [
+        ("CUDA", "", ENDING, "full"),
+        ("CUDA", "", ENDING.splitlines(True)[0], "unproven"),
+        ("Tensorrt", "", ENDING, "unproven"),
+        ("OpenVINO", "[OpenVINO-EP] Choosing Device: NPU", ENDING, "full"),
+        ("OpenVINO", "[OpenVINO-EP] Choosing Device: AUTO:GPU,CPU", ENDING, "unproven"),
+        ("OpenVINO", "[OpenVINO-EP] Choosing Device: CPU", ENDING, "cpu"),
+    ],
+)
+def test_a_provider_is_not_a_device(provider, before, ending, verdict):
+    listing = line("Node placements") + line(
+        f" All nodes placed on [{provider}ExecutionProvider]. Number of nodes: 7"
+    )
+    assert explained(line(before, "Parse") + listing + ending).verdict == verdict
+
+
+def test_a_library_that_does_not_load_leaves_the_model_on_the_cpu():
+    status = (
+        "[ONNXRuntimeError] : 1 : FAIL : Failed to load library libonnxruntime_providers_{}.so with error: "
+    )
+    cause = "libcudnn.so.9: cannot open shared object file: No such file or directory"
+    log = line(status.format("cuda") + cause, "TryGet", "E") + line(
+        "Failed to create CUDAExecutionProvider.", "C", "W"
+    )
+    explanation = explained(log)
+    assert (explanation.status, explanation.device, explanation.verdict) == (None, "gpu", "none")
+    assert "libcudnn.so.9" in explanation.findings[1].fix
+    assert [finding.severity for finding in read_errors(log)] == ["warning", "warning"]
+    assert_reads_alike_when_pasted(log)
+    assert explained(line(status.format("tensorrt") + cause, "TryGet", "E")).verdict == "unproven"
+    assert explained(status.format("cuda") + cause).status == "failed"

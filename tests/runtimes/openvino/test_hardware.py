@@ -1,0 +1,100 @@
+"""Synthetic sysfs and procfs trees, laid out as the kernel's documentation gives them."""
+
+import pytest
+
+from ranon.records.board import BoardFacts, BoardFile, BoardSpec
+from ranon.runtimes.openvino.hardware import SENSORS
+from ranon.runtimes.openvino.runtime import OpenVino
+from ranon_agent.sampler import Sampler
+from ranon_agent.sensors import drm
+
+VENDOR = "sys/class/drm/renderD128/device/vendor"
+NPU = "sys/class/accel/accel0/device"
+
+
+class Tree:
+    def __init__(self, root, files):
+        self.root = root
+        for path, text in {"proc/1/comm": "init", **files}.items():
+            self.write(path, text)
+        sensors = [sensor.model_dump() | {"device": sensor.device} for sensor in SENSORS]
+        self.sampler = Sampler({"sysroot": str(root), "sensors": sensors, "interval_s": 1}, lambda row: None)
+
+    def write(self, path, text):
+        (self.root / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / path).write_text(text)
+
+    def read(self, name="gpu.busy"):
+        self.sampler.sample_now()
+        return self.sampler.latest()[name]
+
+
+def i915(client, render_ns):
+    return f"drm-driver:\ti915\ndrm-client-id:\t{client}\ndrm-engine-render:\t{render_ns} ns\ndrm-engine-video:\t7 ns\n"
+
+
+def test_i915_clients_count_once_and_their_work_outlives_them(tmp_path):
+    tree = Tree(tmp_path, {VENDOR: "0x8086\n"})
+    assert tree.read() == 0
+    for descriptor in (3, 4):
+        tree.write(f"proc/50/fdinfo/{descriptor}", i915(9, 2 * 10**9))
+    assert tree.read() == 2
+    for descriptor in (3, 4):
+        tree.write(f"proc/50/fdinfo/{descriptor}", i915(9, 10**9))
+    assert tree.read() == 2, "a dip is not negative work"
+    for descriptor in (3, 4):
+        (tmp_path / f"proc/50/fdinfo/{descriptor}").unlink()
+    tree.write("proc/51/fdinfo/3", i915(10, 10**9))
+    assert tree.read() == 3
+
+
+def test_xe_load_is_busy_cycles_over_elapsed_cycles(tmp_path, monkeypatch):
+    now = [100.0]
+    monkeypatch.setattr(drm, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    xe = "drm-driver:\txe\ndrm-client-id:\t3\ndrm-cycles-ccs:\t{}\ndrm-total-cycles-ccs:\t{}\n"
+    tree = Tree(tmp_path, {VENDOR: "0x8086\n", "proc/50/fdinfo/3": xe.format(500, 10_000)})
+    before = tree.read()
+    now[0] += 2
+    tree.write("proc/50/fdinfo/3", xe.format(750, 11_000))
+    assert tree.read() - before == pytest.approx(0.5)
+
+
+def test_a_kernel_without_counters_is_unknown_and_not_idle(tmp_path):
+    tree = Tree(tmp_path, {VENDOR: "0x8086\n", "proc/50/fdinfo/3": "pos:\t0\n"})
+    (tmp_path / "proc/50/fd").mkdir()
+    (tmp_path / "proc/50/fd/3").symlink_to("/dev/dri/renderD128")
+    assert tree.read() is None
+
+
+def test_beside_another_vendors_gpu_it_is_unknown(tmp_path):
+    assert Tree(tmp_path, {VENDOR: "0x8086\n", VENDOR.replace("128", "129"): "0x10de\n"}).read() is None
+
+
+def test_the_npu_is_read_in_seconds_hertz_and_bytes(tmp_path):
+    files = {
+        "npu_busy_time_us": "2500000\n",
+        "npu_current_frequency_mhz": "1400\n",
+        "npu_memory_utilization": "64\n",
+    }
+    tree = Tree(tmp_path, {f"{NPU}/{name}": text for name, text in files.items()})
+    assert [tree.read(f"npu.{name}") for name in ("busy", "clock", "memory")] == [2.5, 1.4e9, 64]
+    assert "gpu.busy" not in tree.sampler.latest()
+
+
+def test_the_survey_names_what_is_missing_with_its_fix():
+    files = [
+        BoardFile(path=f"/{VENDOR}", text="0x8086\n"),
+        BoardFile(path="/dev/dri/renderD128", group="render"),
+        BoardFile(path=f"/{NPU}/uevent", text="DRIVER=intel_vpu\n"),
+    ]
+    survey = OpenVino().survey(BoardSpec(address="local"), BoardFacts(files=files))
+    gpu, npu = survey.accelerators
+    assert (survey.family, survey.target, survey.status.available) == ("intel", "intel-gpu", False)
+    assert "usermod -aG render" in gpu.problem.fix
+    assert "--device /dev/accel" in npu.problem.fix
+    assert [finding.code for finding in survey.findings] == ["intel-no-opencl-driver", "intel-no-npu-counter"]
+
+
+def test_another_vendors_gpu_is_not_intels():
+    facts = BoardFacts(files=[BoardFile(path=f"/{VENDOR}", text="0x1002\n")])
+    assert OpenVino().survey(BoardSpec(address="local"), facts).accelerators == []

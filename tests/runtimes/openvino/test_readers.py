@@ -1,0 +1,202 @@
+import pytest
+
+from tests.support.needs import published_sample
+from tests.support.pastes import (
+    assert_no_cut_is_full,
+    assert_reads_alike_when_pasted,
+    explained,
+    wrapped_at_words,
+)
+
+CHAIN = "RuntimeError: Exception from src/inference/src/cpp/core.cpp:71:\n"
+CHAIN += "Exception from src/inference/src/dev/plugin.cpp:9:\n"
+GPU = CHAIN + "Check 'false' failed at src/plugins/intel_gpu/src/plugin/program_builder.cpp:12:\n"
+NPU = CHAIN.replace("/", "\\") + "Exception from src\\plugins\\intel_npu\\src\\plugin\\src\\plugin.cpp:33:\n"
+
+# Synthetic, in the forms that OpenVINO prints.
+ERRORS = [
+    (
+        "implementation_map for struct cldnn::gather could not find any implementation to match key\n",
+        "no-kernel",
+        "gpu",
+        {"op": "gather"},
+    ),
+    (
+        "implementation_map for N5cldnn9broadcastE could not find any implementation to match key\n",
+        "no-kernel",
+        "gpu",
+        {"op": "broadcast"},
+    ),
+    (
+        GPU + "[GPU] ProgramBuilder build failed!\nProgram build failed(2_part_1):\n"
+        "1:20:3: error: use of undeclared identifier 'in7'\n",
+        "kernel-build",
+        "gpu",
+        {"identifier": "in7", "stage": "compile"},
+    ),
+    (
+        GPU + "[GPU] Failed to select implementation for\nname:concat:__module.a/aten::cat/Concat_2\n"
+        "type: concatenation\noriginal_type: Concat\n",
+        "no-kernel",
+        "gpu",
+        {"node": "__module.a/aten::cat/Concat_2", "op": "Concat"},
+    ),
+    (
+        GPU + "Operation: /head/Roll of type Roll(opset7) is not supported\n",
+        "unsupported-op",
+        "gpu",
+        {"node": "/head/Roll"},
+    ),
+    (GPU + "[GPU] clFinish, error code: -5 CL_OUT_OF_RESOURCES\n", "out-of-memory", "gpu", {}),
+    (GPU + "[GPU] Context was not initialized for 0 device\n", "device-missing", "gpu", {}),
+    (GPU + "[GPU] ProgramBuilder build failed!\nSomething new went wrong\n", "error", "gpu", {}),
+    (
+        NPU + "[NPU_VCL] Compiler returned msg:\nMissing upper bound for one or more nodes.\n",
+        "dynamic-shape",
+        "npu",
+        {},
+    ),
+    (
+        "[ERROR] 01:02:03.456 [IE::FrontEnd::importNetwork]   "
+        "Upper bounds are not specified for node 'emb' (type 'Gather')\n" + NPU + "Compilation failed\n",
+        "dynamic-shape",
+        "npu",
+        {"node": "emb"},
+    ),
+    (
+        NPU + "Cannot create MaxPool layer p/MaxPool id:8 from unsupported opset: opset14\n",
+        "unreadable-model",
+        "npu",
+        {"opset": "opset14"},
+    ),
+    (
+        CHAIN + "Summary:\n-- No conversion rule found for operations: Det-13\n",
+        "unsupported-op",
+        None,
+        {"op": "Det-13"},
+    ),
+]
+
+
+@pytest.mark.parametrize(("text", "code", "device", "facts"), ERRORS)
+def test_errors_give_their_cause(text, code, device, facts):
+    explanation = explained(text)
+    assert (explanation.kind, explanation.status, explanation.verdict) == ("openvino-error", "failed", None)
+    assert [finding.code for finding in explanation.findings] == [f"openvino-{code}"]
+    assert explanation.device == device
+    assert facts.items() <= explanation.facts.items()
+    assert_reads_alike_when_pasted(text)
+    assert_no_cut_is_full(text)
+    assert explained(wrapped_at_words(text, 100)).findings[0].code == f"openvino-{code}"
+
+
+def test_an_unknown_error_is_quoted_from_the_end_of_its_chain():
+    assert explained(ERRORS[7][0]).findings[0].message == "OpenVINO says: Something new went wrong."
+
+
+def test_of_several_errors_the_last_counts():
+    assert explained(ERRORS[2][0] + "\n" + ERRORS[8][0]).findings[0].code == "openvino-dynamic-shape"
+    assert explained(ERRORS[8][0] + "\n" + ERRORS[7][0]).findings[0].code == "openvino-error"
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "device", "said", "renamed"),
+    [
+        (
+            "gpu_2021_broadcast_no_impl.txt",
+            "no-kernel",
+            "gpu",
+            ["broadcast", "2022.1"],
+            ("broadcast", "one_hot"),
+        ),
+        (
+            "gpu_program_build_failed.txt",
+            "kernel-build",
+            "gpu",
+            ["eltwise0_data0"],
+            ("eltwise0_data0", "quant3_x"),
+        ),
+        (
+            "npu_unbounded_shape.txt",
+            "dynamic-shape",
+            "npu",
+            ["upper bound", "static", "not at fault"],
+            ("109", "7"),
+        ),
+    ],
+)
+def test_published_errors(name, code, device, said, renamed):
+    text = published_sample("openvino", name).read_text()
+    for form in (text, text.replace(*renamed)):
+        explanation = explained(form)
+        (finding,) = explanation.findings
+        assert (finding.code, explanation.device) == (f"openvino-{code}", device)
+        assert (explanation.verdict, explanation.facts["stage"]) == (None, "compile")
+        assert "node" not in explanation.facts
+        if form is text:
+            assert all(words in finding.message + finding.fix for words in said)
+        elif not renamed[1].isdigit():
+            assert renamed[1] in finding.message
+            assert "2022.1" not in finding.message + finding.fix
+    assert_reads_alike_when_pasted(text)
+    assert_no_cut_is_full(text)
+
+
+def test_published_fdinfo():
+    text = published_sample("openvino", "xe_fdinfo.txt").read_text()
+    facts = explained(text).facts
+    assert (facts["driver"], facts["client_id"], facts["device"]) == ("xe", 3, "0000:03:00.0")
+    assert facts["busy_cycles"] == {"rcs": 28257900, "bcs": 0, "vcs": 0, "vecs": 0, "ccs": 0}
+    assert facts["engine_count"] == {"vcs": 2, "vecs": 2, "ccs": 4}
+    assert "busy_ns" not in facts
+    assert explained(text).activity["gpu"].state == "seen"
+    assert explained(text.replace("28257900", "0")).activity["gpu"].state == "unknown"
+    assert_reads_alike_when_pasted(text)
+
+
+def test_fdinfo_counts_a_client_once_and_video_as_no_work():
+    client = "drm-driver:\ti915\ndrm-client-id:\t{}\ndrm-engine-render:\t0 ns\ndrm-engine-video:\t90 ns\n"
+    explanation = explained(client.format(4) * 2 + client.format(5))
+    assert [one["client_id"] for one in explanation.facts["clients"]] == [4, 5]
+    assert (explanation.verdict, explanation.findings[0].code) == (None, "drm-client-idle")
+
+
+def benchmark_log(plugins, before, after):
+    """Synthetic, after the real tool's output."""
+    listing = "".join(f"[ INFO ] {name}\n[ INFO ] Build ......... 2025.1.0-1-abcdef0\n" for name in plugins)
+    return f"""[Step 1/11] Parsing and validating input arguments
+[ INFO ] Device info:
+{listing}[Step 3/11] Setting device configuration
+[ INFO ] Compile model took 812.50 ms
+[ INFO ]   EXECUTION_DEVICES: {before}
+[ INFO ]   INFERENCE_PRECISION_HINT: <Type: 'float16'>
+[Step 10/11] Measuring performance (Start inference synchronously, limits: 200 iterations)
+[Step 11/11] Dumping statistics report
+[ INFO ] Execution Devices:{after}
+[ INFO ] Count:            200 iterations
+[ INFO ] Latency:
+[ INFO ]    Median:        750.00 us
+[ INFO ]    Average:       1.25 ms
+[ INFO ] Throughput:   800.00 FPS
+"""
+
+
+@pytest.mark.parametrize(
+    ("plugins", "before", "after", "verdict"),
+    [
+        (["GPU"], "['GPU.0']", "['GPU.0']", "full"),
+        (["CPU"], "['CPU']", "['CPU']", "cpu"),
+        (["AUTO", "CPU", "GPU"], "['CPU']", "['CPU']", "none"),
+        (["AUTO", "CPU", "GPU"], "['(CPU)']", "['GPU.0']", "unproven"),
+        (["CPU", "GPU", "HETERO"], "GPU.0 CPU", " [ GPU.0 CPU ]", "partial"),
+    ],
+)
+def test_benchmark_app(plugins, before, after, verdict):
+    text = benchmark_log(plugins, before, after)
+    explanation = explained(benchmark_log(["NPU"], "NPU", "NPU") + text)
+    assert (explanation.verdict, explanation.version, explanation.precision) == (verdict, "2025.1.0", "fp16")
+    assert (explanation.latency_ms.median, explanation.latency_ms.mean) == (0.75, 1.25)
+    assert (explanation.facts["load_ms"], explanation.facts["runs_in_file"]) == (812.5, 2)
+    assert_reads_alike_when_pasted(text)
+    if verdict != "full":
+        assert_no_cut_is_full(text)
