@@ -25,6 +25,7 @@ from ranon.stages.connection import Connection
 from ranon.stages.model import Subject, open_subject
 from ranon.stages.reasons import store_reasons
 from ranon.stages.reference import check_run
+from ranon.store.bundle_secrets import mask_environment
 from ranon.store.runs import draft, save_run
 
 
@@ -57,6 +58,7 @@ def finish(board: Connection, evidence: Evidence, folder: Path, inputs: Inputs |
     """All that follows the board's work. `runs collect` enters here."""
     runtime = runtime_named(evidence.runtime)
     runtime.decode(evidence)
+    mask_environment(folder, board.spec.env)
     reading = read_evidence(evidence)
     store_reasons(evidence, reading)
     if reason := reading.outputs_unchecked:
