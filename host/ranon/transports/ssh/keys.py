@@ -102,6 +102,7 @@ def _for_paramiko(key: object) -> paramiko.PKey:
 class AgentKey(paramiko.AgentKey):
     def __init__(self, listed: paramiko.AgentKey, attempt: Attempt) -> None:
         super().__init__(listed.agent, listed.blob)
+        self.public_blob = None  # paramiko 4 reads it without having set it.
         self._attempt = attempt
 
     def asbytes(self) -> bytes:
