@@ -99,11 +99,14 @@ def _summary(path: Path, sha256: str) -> _Summary:
     return summary
 
 
-def inspect_onnx(path: Path) -> ModelInfo:
-    """For a file seen before this does not import onnx, which takes longer than all the rest."""
+def inspect_onnx(path: Path, *, remember: bool = True) -> ModelInfo:
+    """For a file seen before this does not import onnx, which takes longer than all the rest.
+
+    Without `remember`, for a file that will not be seen again, nothing is left in the cache.
+    """
     require_model_file(path)
     sha256 = file_sha256(path)
-    summary = _summary(path, sha256)
+    summary = _summary(path, sha256) if remember else _summarise(path)
     require_weights(path, summary.weights)
     companions = sorted(summary.weights)
     files = [path.parent / companion for companion in companions]

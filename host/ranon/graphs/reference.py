@@ -99,9 +99,15 @@ def _failure(done: subprocess.CompletedProcess[bytes]) -> str:
     return f"ONNX Runtime cannot run the model on this host: {said or f'exit status {done.returncode}'}."
 
 
-def _compute(
-    path: Path, inputs: Inputs, plugins: Sequence[Path], target: Path, deadline_s: float
+def compute_reference(
+    path: Path,
+    inputs: Inputs,
+    plugins: Sequence[Path],
+    target: Path | None = None,
+    deadline_s: float | None = None,
 ) -> list[Tensors]:
+    """Without a `target` to keep the outputs in, nothing is left on disk."""
+    deadline_s = deadline_s or _DEADLINE_S + _DEADLINE_PER_SAMPLE_S * len(inputs.samples)
     with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as scratch:
         feeds, results = Path(scratch, "inputs.npz"), Path(scratch, "outputs.npz")
         save_samples(feeds, inputs.samples)
@@ -121,7 +127,8 @@ def _compute(
         if not results.exists():
             raise NoReferenceError(_failure(done))
         outputs = load_samples(results)
-        results.replace(target)
+        if target:
+            results.replace(target)
     return outputs
 
 
@@ -142,9 +149,8 @@ def reference_outputs(
     with contextlib.suppress(UsageError, OSError):
         os.utime(entry)
         return load_samples(entry)
-    deadline_s = deadline_s or _DEADLINE_S + _DEADLINE_PER_SAMPLE_S * len(inputs.samples)
     try:
-        outputs = _compute(path, inputs, plugins, entry, deadline_s)
+        outputs = compute_reference(path, inputs, plugins, entry, deadline_s)
     except OSError as error:
         raise NoReferenceError(f"The reference could not be made on this host: {error.strerror}.") from None
     _evict(entry.parent, cache_bytes)
