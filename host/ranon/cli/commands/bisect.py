@@ -1,0 +1,45 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ranon.cli import options as shared
+
+
+@click.command("bisect", short_help="Find the node that fails to load or first goes wrong.")
+@click.argument("model")
+@shared.on_option
+@click.option(
+    "--output", metavar="FILE", help="Write the smallest model that shows the fault, and its inputs."
+)
+@click.option(
+    "--max-runs", type=click.IntRange(min=2), metavar="N", help="Default: 15, or more above 512 nodes."
+)
+@shared.model_options
+@shared.board_options
+@shared.output_options
+def command(on: str, output: str | None, max_runs: int | None, as_json: bool, **options: Any) -> int:
+    """Find the node of an ONNX MODEL that fails to load, crashes, hangs or gives wrong values on a device.
+
+    --timeout is the deadline of each run, 5m by default.
+    """
+    from ranon.cli.console import print_json, show
+    from ranon.cli.terminal import Terminal, connected
+    from ranon.records.request import make_request
+    from ranon.workflows.bisect import bisect, open_case
+
+    board_options, terminal = shared.take_board_options(options), Terminal()
+    case = open_case(
+        make_request(**shared.given(options)), None if output is None else Path(output), max_runs
+    )
+    with connected(on, board_options, terminal) as board:
+        report = bisect(board, case)
+    if output and not report.reproducer:
+        terminal.notice(f"{output} was not written: no small model showed a fault.")
+    if as_json:
+        print_json(report)
+    else:
+        from ranon.reports.bisection import describe_bisection
+
+        show(*describe_bisection(report))
+    return report.exit_status

@@ -1,0 +1,212 @@
+"""The search: halve the model until one step is left, then have runs of its own convict or clear it."""
+
+import contextlib
+from dataclasses import dataclass, field
+
+from ranon.graphs.cut_steps import Step, makes_constant
+from ranon.graphs.cut_variants import trivial_piece
+from ranon.records.errors import LabError
+from ranon.records.units import counted
+from ranon.workflows import bisect_values as numbers
+from ranon.workflows.bisect_trials import OutOfRunsError, Seen, Trials
+
+_STRAYS_FOLLOWED = 6
+_LONGEST_FUSION = 8
+
+
+@dataclass
+class Found:
+    """The search keeps this true at all times, since it may run out of runs at any."""
+
+    suspects: list[Step]
+    group: list[Step] = field(
+        default_factory=list
+    )  # The fewest steps seen to show the fault, the last first.
+    shown: Seen | None = None  # Their run.
+    isolated: bool = False  # The group is small enough to be blamed.
+    builds_up: bool = False
+    more_faults: bool = False
+    confirmed: list[str] = field(default_factory=list)
+    not_confirmed: list[str] = field(default_factory=list)
+
+
+class Search:
+    def __init__(self, trials: Trials) -> None:
+        self.trials, self.steps, self.row = trials, trials.steps, trials.steps.row
+        self.found = Found(list(self.row))
+        self._showing = {len(self.row)}  # The lengths of the beginnings that show the fault.
+        self._apart: numbers.Apart | None = None
+
+    def run(self) -> Found:
+        try:
+            self._search()
+        except OutOfRunsError:
+            self.found.not_confirmed.append(f"The search stopped at its limit of {self.trials.limit} runs.")
+        return self.found
+
+    def _search(self) -> None:
+        diverges = not self.trials.failure
+        if (
+            diverges
+            and len(self.row) > 1
+            and numbers.all_fit_apart(self.trials)
+            and self._by_strays(self.row)
+        ):
+            return
+        start = 0
+        while start < len(self.row):
+            index = self._halve(start)
+            suspect = self.row[index]
+            alone = self.trials.of(f"{suspect.lead.name} alone", [suspect])
+            if not alone.shows:
+                if not (diverges and self._apart is None and self._by_strays(self.row[index::-1])):
+                    self._widen(suspect, alone)
+                return
+            if self._convict(suspect, alone):
+                return
+            start = max(
+                (self.row.index(s) for s in self.steps.readers(suspect) if s in self.row), default=index
+            )
+            start = max(start, index + 1)
+
+    def _halve(self, low: int) -> int:
+        """The index of a step such that the model shows the fault up to and with it, and not without."""
+        high = min(length for length in self._showing if length > low)
+        unclear: int | None = None
+        while high - low > 1:
+            self.found.suspects = self.row[low:high]
+            length = (low + high) // 2
+            if unclear is not None:  # That cut failed for a reason of its own: try another near it.
+                shift = max(1, (high - low) // 8)
+                length = unclear + shift if unclear + shift < high else unclear - shift
+                if length <= low:
+                    low = unclear
+                    break
+            what = f"up to {self.row[length - 1].lead.name}"
+            seen = self.trials.of(what, self.row[:length], freeze=False)
+            if seen.shows:
+                self._showing.add(high := length)
+            elif seen.outcome == "fine":
+                low = length
+            elif unclear is None:
+                unclear = length
+                continue
+            else:  # Twice: an earlier, different fault is likelier, and the one that we seek lies beyond.
+                low = max(length, unclear)
+            unclear = None
+        self.found.suspects = [self.row[high - 1]]
+        return high - 1
+
+    def _by_strays(self, steps: list[Step]) -> bool:
+        self._apart = numbers.run_apart(self.trials, steps)
+        for stray in self._apart.strays[:_STRAYS_FOLLOWED]:
+            name = stray.step.lead.name
+            if not numbers.reaches_outputs(self.trials, stray):
+                if stray.gross:
+                    self.found.confirmed.append(f"{name} strays too, but alone it leaves the outputs right.")
+                continue
+            tolerance = None if stray.gross else numbers.strict_tolerance(self.trials)
+            alone = self.trials.of(f"{name} alone", [stray.step], tolerance=tolerance)
+            if alone.shows and self._convict(stray.step, alone):
+                self.found.confirmed.append("Its error is enough to spoil the outputs of an exact run.")
+                return True
+        return False
+
+    def _convict(self, step: Step, alone: Seen) -> bool:
+        """It shows the fault alone. False if only the cut brought that about."""
+        found, name = self.found, step.lead.name
+        readers = self.steps.readers(step)
+        rest = [other for other in self.row if other != step]
+        without = None
+        if rest and step in self.row and self.trials.left:
+            without = self.trials.of(f"all but {name}", rest, freeze=False, ask_host=not self.trials.hangs)
+        if without and without.outcome != "fine" and readers:
+            # A tensor that is an output is not fused away, and may be of a type that the device cannot give.
+            strict = None if self.trials.failure else numbers.strict_tolerance(self.trials)
+            within = self.trials.of(f"{name} and its readers", [step, *readers], tolerance=strict)
+            if within.outcome == "fine":
+                found.confirmed.append(f"{name} goes wrong only where the model is cut after it.")
+                return False
+        if not without or without.outcome != "fine":
+            self._require_working_board(step)
+        found.group, found.shown, found.isolated = [step], alone, True
+        found.confirmed.append(f"{name} shows the fault in a model of its own.")
+        if without and without.outcome == "fine":
+            found.confirmed.append("The rest of the model is fine without it.")
+        elif without and without.shows:
+            found.more_faults = True
+        elif rest:
+            why = f" {without.detail}" if without and without.detail else ""
+            found.not_confirmed.append(f"That the rest of the model is fine without it.{why}")
+        return True
+
+    def _require_working_board(self, step: Step) -> None:
+        """A device that a crash has wedged fails everything alike, and would convict the first node."""
+        if not self.trials.left:
+            self.found.not_confirmed.append("That the device still runs other models.")
+            return
+        control = self.trials.run("a trivial model", *trivial_piece(self.steps.graph, [step.lead.op]))
+        if control.shows:
+            raise LabError(
+                f"Even a trivial model goes wrong in the same way, so no node is to blame. {control.detail}",
+                "Restart the board, and see `ranon doctor`.",
+            )
+
+    def _widen(self, suspect: Step, alone: Seen) -> None:
+        """The suspect is fine alone: adds what comes before it, nearest first, until the fault is back."""
+        found, name = self.found, suspect.lead.name
+        if alone.outcome == "fine":
+            found.confirmed.append(f"The fault appears with {name}, which is fine in a model of its own.")
+        else:
+            found.not_confirmed.append(f"Whether {name} is fine alone. {alone.detail}")
+        others = list(
+            dict.fromkeys([*self.steps.ancestors(suspect), *reversed(self.row[: self.row.index(suspect)])])
+        )
+        apart = self._apart
+        found.builds_up = bool(apart and suspect in apart.tried and not any(s.gross for s in apart.strays))
+        found.builds_up &= self.trials.precision != "fp32" or bool(self.trials.request.tolerance)
+        if apart and found.builds_up:
+            tried = f"{len(apart.tried):,} of {counted(len(self.row), 'node')}"
+            found.confirmed.append(f"Fed the reference's own inputs, {tried} were tried and are all right.")
+        low, high = 0, len(others) + 1
+        with contextlib.suppress(OutOfRunsError):
+            while high - low > 1:
+                count = (low + high) // 2 if found.shown else min(max(1, 2 * low), len(others))
+                if not found.shown and low >= _LONGEST_FUSION:
+                    count = len(others)
+                group = [suspect, *others[:count]]
+                seen = self.trials.of(f"{name} and {counted(count, 'node')} before it", group)
+                if seen.shows:
+                    high, found.group, found.shown = count, group, seen
+                else:
+                    low = count
+        if found.shown and not (found.builds_up and len(found.group) > _LONGEST_FUSION):
+            self._trim(alone)
+        if not found.isolated and not found.builds_up and not self.trials.left:
+            raise OutOfRunsError
+
+    def _trim(self, alone: Seen) -> None:
+        """The farthest step of the group brought the fault back. It may be the only one at fault."""
+        found = self.found
+        suspect, partner = found.group[0], found.group[-1]
+        cleared = self._apart is not None and partner in self._apart.tried and found.builds_up
+        if not cleared:
+            single = self.trials.of(f"{partner.lead.name} alone", [partner])
+            if single.shows:
+                found.builds_up = False
+                self._convict(partner, single)
+                return
+            cleared = single.outcome == "fine"
+        if len(found.group) > 2 and self.trials.left:
+            pair = self.trials.of(f"{partner.lead.name} and {suspect.lead.name}", [suspect, partner])
+            if pair.shows:
+                found.group, found.shown = [suspect, partner], pair
+        working = [step for step in found.group if not makes_constant(step.lead)]
+        if len(working) > _LONGEST_FUSION or not cleared or alone.outcome != "fine":
+            found.suspects = found.group
+            return
+        found.isolated, found.builds_up = True, False
+        found.confirmed.append(f"{partner.lead.name} is fine alone too.")
+        found.confirmed.append(f"A model of {len(found.group)} nodes, with both, shows the fault.")
+        if len(found.group) > 2:
+            found.not_confirmed.append("That every node between the two is needed.")
