@@ -76,6 +76,13 @@ def test_a_dla_sleeps_half_a_second_after_a_run_that_was_cut_short(tmp_path):
     assert int((power / "runtime_active_time").read_text()) == awake_ms >= 500
 
 
+@pytest.mark.parametrize("target", ["intel-gpu", "intel-npu"])
+def test_intel_s_own_sensors_see_the_work(tmp_path, target):
+    result = ranon.run(conv_net(tmp_path / "m.onnx"), on=f"sim://{target}", duration="200ms")
+    assert (result.verdict, result.activity[result.device].state) == ("full", "seen")
+    assert result.activity[result.device].busy_fraction > 0
+
+
 def test_calibration_on_other_inputs_saturates_int8(tmp_path):
     np.save(tmp_path / "faint.npy", np.full(MAP, 0.01, np.float32))
     model = chain(tmp_path, "Relu")
@@ -95,6 +102,20 @@ def test_a_model_that_the_rules_refuse_fails_and_says_that_it_is_simulated(tmp_p
     done = cli.ranon("run", model, "--on", "sim://intel-gpu", "--option", "version=2021.4", status=1)
     assert "rank 6" in done.stdout
     assert "simulated" in done.stdout.splitlines()[0]
+
+
+def test_bisect_finds_the_node_that_overflows_in_fp16(tmp_path):
+    nodes = [
+        node("Abs", ["x"], "size"),
+        node("Add", ["size", "offset"], "shifted"),
+        node("Mul", ["shifted", "shifted"], "square"),
+        node("Mul", ["square", "down"], "scaled"),
+        node("Relu", ["scaled"], "y"),
+    ]
+    constants = {"offset": np.float32(300), "down": np.float32(1e-3)}
+    model = save_model(tmp_path / "m.onnx", nodes, [tensor("x", MAP)], [tensor("y", MAP)], constants)
+    found = cli.ranon("bisect", model, "--on", "sim://jetson-orin", "--json", status=None).record
+    assert (found["culprit"]["name"], found["problem"], found["simulated"]) == ("square", "diverges", True)
 
 
 def test_doctor_wants_no_vendor_tools():
