@@ -56,6 +56,9 @@ def pump(connection: socket.socket) -> None:
                 connection.sendall(data)
         os._exit(0)
 
+    # The agent greets at once. Sent before the host has spoken, that could be read and lost with the loader's
+    # last line, and gRPC would wait for it for ever.
+    sys.stdin.buffer.peek(1)  # type: ignore[union-attr]
     threading.Thread(target=inward, daemon=True).start()
     with contextlib.suppress(OSError):
         for data in iter(lambda: connection.recv(_CHUNK_BYTES), b""):
