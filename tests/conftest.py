@@ -25,3 +25,16 @@ def ranon_home(monkeypatch):
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
     yield folder / "host"
     shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def agent_home(ranon_home):
+    """The folder of the `local` board's agent."""
+    return Path(os.environ["RANON_AGENT_HOME"])
+
+
+@pytest.fixture
+def conv_model(tmp_path):
+    from tests.support.models import conv_net
+
+    return conv_net(tmp_path / "net.onnx")

@@ -97,7 +97,9 @@ def _add_verdict(result: Result, evidence: Evidence, reading: Reading) -> None:
     )
     result.verdict = ruling.verdict
     result.findings += [*ruling.findings, *_bystanders(result)]
-    if gate := judge_gate(evidence.request.require, ruling.verdict):
+    # `--device cpu,npu --require full` is about the NPU.
+    require = None if evidence.request.device == "cpu" else evidence.request.require
+    if gate := judge_gate(require, ruling.verdict):
         result.findings.append(gate)
     asked = evidence.request.precision
     if asked and reading.precision and asked != reading.precision:

@@ -106,7 +106,7 @@ def judge_verdict(
         return Ruling("none", _nothing_ran(device, claim, disowned, state))
 
     fallbacks = [_fallback_finding(layers, claim, device) for layers in _by_reason(claim)]
-    if placement.off_device and placement.on_device:
+    if placement.off_device and (placement.on_device or state == "seen"):
         return Ruling("partial", fallbacks)
     if completed and placement.complete and placement.on_device:
         return Ruling("full", [])
@@ -123,8 +123,8 @@ def judge_verdict(
 
 
 def judge_gate(require: str | None, verdict: Verdict | None) -> Finding | None:
-    """The finding for a `--require` that is not met. A run on the CPU has nothing to prove."""
-    if require is None or verdict in (None, "cpu", "full") or (require, verdict) == ("any", "partial"):
+    """The finding for a `--require` that is not met. A board with no accelerator does not meet it."""
+    if require is None or verdict in (None, "full") or (require, verdict) == ("any", "partial"):
         return None
     kind = findings.GATE_UNPROVEN if verdict == "unproven" else findings.GATE_FAILED
     return kind(f"--require {require} was asked for, and the verdict is {verdict}.")

@@ -1,0 +1,133 @@
+"""The verdict on real providers that really split models and really fall back in silence."""
+
+import numpy as np
+import pytest
+
+import ranon as api
+from ranon.records.request import make_request
+from ranon.runtimes.onnxruntime import providers
+from tests.rig.environments import python_with
+from tests.support.cli import ranon
+from tests.support.models import node, save_model, tensor, weights
+
+pytestmark = pytest.mark.timeout(900)
+
+
+@pytest.fixture
+def qnn():
+    return python_with("onnxruntime==1.32.0", "onnxruntime-qnn==2.7.0")
+
+
+@pytest.fixture
+def openvino():
+    return python_with("onnxruntime-openvino==1.24.1")
+
+
+def float_model(path, *, split):
+    """No provider here takes Det."""
+    detour = [
+        node("Det", ["r"], "d", "/head/det"),
+        node("Reshape", ["d", "shape"], "per channel", "reshape"),
+        node("Add", ["r", "per channel"], "mixed", "add"),
+    ]
+    nodes = [
+        node("Conv", ["x", "w1"], "c", "conv1", pads=[1] * 4),
+        node("Relu", ["c"], "r", "relu1"),
+        *(detour if split else []),
+        node("Conv", ["mixed" if split else "r", "w2"], "y", "conv2", pads=[1] * 4),
+    ]
+    constants = {"w1": weights(4, 3, 3, 3), "w2": weights(4, 4, 3, 3), "shape": np.array([1, 4, 1, 1])}
+    return save_model(path, nodes, [tensor("x", [1, 3, 4, 4])], [tensor("y", [1, 4, 4, 4])], constants)
+
+
+def qdq_model(folder, *, split):
+    from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+
+    samples = ({"x": x} for x in np.random.default_rng(0).uniform(-1, 1, (16, 1, 3, 4, 4)).astype(np.float32))
+    reader = type("Reader", (CalibrationDataReader,), {"get_next": lambda self: next(samples, None)})()
+    unsigned = {"activation_type": QuantType.QUInt8, "weight_type": QuantType.QUInt8}
+    quantize_static(float_model(folder / "float.onnx", split=split), folder / "qdq.onnx", reader, **unsigned)
+    return folder / "qdq.onnx"
+
+
+def run(model, python, *arguments, status=0):
+    return ranon("run", model, "--python", python, "--iterations", 20, "--json", *arguments, status=status)
+
+
+def test_a_model_split_by_the_htp_emulator_is_partial(qnn, tmp_path):
+    done = run(qdq_model(tmp_path, split=True), qnn, "--device", "npu", "--require", "full", status=1)
+    result, placement = done.record, done.record["placement"]
+    assert (result["verdict"], result["simulated"], result["outputs"]["status"]) == ("partial", True, "match")
+    assert [(f["name"], f["op"], f["device"]) for f in placement["fallbacks"]] == [
+        ("/head/det", "Det", "cpu")
+    ]
+    assert 0 < placement["groups"][0]["time_share"] < 1
+    assert {"gate-failed", "layer-fallback", "vendor-emulator"} <= set(done.codes)
+
+
+def test_an_unsplit_one_is_full_under_the_users_names(qnn, tmp_path):
+    result = run(
+        qdq_model(tmp_path, split=False), qnn, "--option", "provider=qnn", "--require", "full"
+    ).record
+    assert (result["verdict"], result["device"], result["precision"]) == ("full", "npu", "int8")
+    on_device = [layer for layer in result["layers"] if layer["role"] == "on_device"]
+    assert [(layer["name"], layer["cycles"] > 0) for layer in on_device] == [("conv1", True), ("conv2", True)]
+    assert result["placement"]["conversions"] > 0
+
+
+def test_qnns_failed_gpu_backend_is_none(qnn, tmp_path):
+    done = run(qdq_model(tmp_path, split=False), qnn, "--option", "provider=qnn", "--device", "gpu", status=1)
+    assert (done.record["verdict"], done.record["simulated"]) == ("none", False)
+    assert "could not set up its backend" in done.record["placement"]["fallbacks"][0]["reason"]
+
+
+def test_the_openvino_provider_asked_for_a_missing_gpu_is_none(openvino, tmp_path):
+    done = run(float_model(tmp_path / "m.onnx", split=False), openvino, "--device", "gpu", status=1)
+    assert (done.record["verdict"], done.record["placement"]["on_device"]) == ("none", 0)
+    assert {"nothing-on-device", "ort-provider-failed"} <= set(done.codes)
+
+
+def test_a_provider_is_not_a_device(openvino, tmp_path):
+    model = float_model(tmp_path / "m.onnx", split=False)
+    done = run(model, openvino, "--device", "gpu", "--option", "device_type=CPU", status=1)
+    assert (done.record["verdict"], done.record["conditions"]["provider"]) == (
+        "none",
+        "OpenVINOExecutionProvider",
+    )
+
+
+def test_an_old_version_is_judged_from_its_profile(tmp_path):
+    old = python_with("onnxruntime-openvino==1.20.0")
+    model = float_model(tmp_path / "m.onnx", split=True)
+    result = run(model, old, "--device", "gpu", "--option", "device_type=CPU", status=1).record
+    assert (result["verdict"], result["placement"]["unit"]) == ("none", "kernel")
+    assert "/head/det" in [fallback["name"] for fallback in result["placement"]["fallbacks"]]
+
+
+def test_a_provider_that_the_build_lacks_is_the_labs_fault(conv_model):
+    result = api.run(conv_model, option="provider=cuda")
+    assert (result.status, result.exit_status) == ("failed", 3)
+    assert "has no CUDAExecutionProvider" in result.findings[0].message
+
+
+def test_layers_on_the_cpu_are_timed_under_the_users_names(conv_model):
+    layers = api.run(conv_model, profile=True, iterations=2).layers
+    assert {"conv1", "conv2", "classifier"} <= {layer.name for layer in layers if layer.time_ms}
+
+
+@pytest.mark.parametrize(
+    ("options", "device", "proven"),
+    [
+        ({"provider": "TensorRT"}, "gpu", "gpu"),
+        ({"provider": "tensorrt"}, "dla1", None),
+        ({"provider": "cuda"}, "gpu", "gpu"),
+        ({"provider": "openvino", "device_type": "AUTO:GPU,CPU"}, "gpu", None),
+        ({"provider": "openvino", "device_type": "GPU.1"}, "gpu", "gpu"),
+        ({"provider": "qnn", "backend_path": "/opt/libQnnCpu.so"}, "npu", "cpu"),
+        ({"provider": "qnn", "backend_path": "libQnnSaver.so"}, "npu", None),
+        ({"provider": "Acme", "library": "/opt/libacme.so"}, "npu", None),
+    ],
+)
+def test_only_a_provider_with_no_choice_proves_a_device(options, device, proven):
+    (planned,) = providers.plan_for(make_request(model="m.onnx", options=options), device)["providers"]
+    assert providers.device_of(planned["name"], planned["options"]) == proven
