@@ -88,9 +88,11 @@ def test_calibration_on_other_inputs_saturates_int8(tmp_path):
     model = chain(tmp_path, "Relu")
     with ranon.connect("sim://intel-npu") as board:
         own = board.run(model, precision="int8", **QUICK)
-        faint = board.run(model, precision="int8", calibration=tmp_path / "faint.npy", **QUICK)
-        with pytest.raises(UsageError, match="Add --precision int8"):
-            board.run(model, calibration=tmp_path / "faint.npy")
+        faint = board.run(model, calibration=tmp_path / "faint.npy", **QUICK)
+        with pytest.raises(UsageError, match="Use --precision int8"):
+            board.run(model, precision="fp16", calibration=tmp_path / "faint.npy")
+        with pytest.raises(UsageError, match="Did you mean version"):
+            board.run(model, device="cpu", option=["verison=2025"])
         with pytest.raises(UsageError, match="does not run on a simulated board"):
             board.run(model, runtime="onnxruntime")
     assert (own.outputs.status, faint.outputs.status) == ("match", "mismatch")

@@ -10,6 +10,7 @@ from ranon.graphs.rules.graph import Graph
 from ranon.graphs.rules.inference import build_graph
 from ranon.graphs.rules.summary import rule_findings
 from ranon.graphs.rules.target import Target
+from ranon.records.base import nearest
 from ranon.records.errors import ModelError, UsageError
 from ranon.records.job import Job, Step
 from ranon.records.model import Inputs
@@ -38,12 +39,13 @@ def _calibration(run: Run) -> Inputs:
 def _for_device(run: Run, target: Target, graph: Graph) -> list[Program]:
     options = {**target.run_options, **run.request.options}
     version = options.pop(VERSION_OPTION, None)
-    settings = target.settings(run.device, run.request.precision, version, options, quantized=graph.has_qdq)
+    quantized = graph.has_qdq or run.request.calibration is not None
+    settings = target.settings(run.device, run.request.precision, version, options, quantized=quantized)
     prediction = predict(graph, target, settings)
     if run.request.calibration and (settings.precision != "int8" or prediction.quantized):
         raise UsageError(
             "--calibration gives the ranges for running a float model in int8.",
-            "Leave it out." if prediction.quantized else "Add --precision int8, or leave it out.",
+            "Leave it out." if prediction.quantized else "Use --precision int8, or leave it out.",
         )
     found = rule_findings(prediction, None)
     if prediction.refused:
@@ -76,6 +78,10 @@ def _job(run: Run, target: Target, programs: Sequence[Program], outputs: list[st
 
 
 def plan_job(run: Run, target: Target) -> Job:
+    known = [*target.options, *([VERSION_OPTION] if target.runtime else [])]
+    if unknown := next((key for key in run.request.options if key not in known), None):
+        fix = nearest(unknown, known) if known else "It takes none."
+        raise UsageError(f"A simulated {target.name} has no option {unknown}.", fix)
     shapes = {name: values.shape for name, values in run.inputs().samples[0].items()}
     graph = build_graph(load_onnx(run.request.model, weights=True), shapes)
     if run.device == "cpu":
