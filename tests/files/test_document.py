@@ -16,17 +16,16 @@ LOG = "".join(
     + "one.\n"
     for second in range(30)
 )
+FORMS = dict(pasted_forms(LOG))
 
 
 def text_of(content):
     return read_document(io.BytesIO(content.encode() if isinstance(content, str) else content), "x").text
 
 
-@pytest.mark.parametrize(
-    ("name", "data"), pasted_forms(LOG), ids=lambda value: value if isinstance(value, str) else ""
-)
-def test_every_pasted_form_gives_the_log_back(name, data):
-    assert text_of(data).rstrip() == LOG.rstrip()
+@pytest.mark.parametrize("name", list(FORMS))
+def test_every_pasted_form_gives_the_log_back(name):
+    assert text_of(FORMS[name]).rstrip() == LOG.rstrip()
 
 
 @pytest.mark.parametrize(
@@ -52,6 +51,10 @@ def test_a_wrap_and_a_prefix_in_either_order():
 
     assert text_of(stamped(wrapped_at_column(LOG, 80))) == LOG
     assert text_of(wrapped_at_column(stamped(LOG), 97)) == LOG
+
+
+def test_a_long_log_is_unwrapped_too():
+    assert text_of(wrapped_at_column(LOG, 80) * 120) == LOG * 120
 
 
 def test_wrapping_at_words_is_undone_for_a_reader_that_knows_its_lines():
@@ -82,6 +85,7 @@ def test_binary_files_have_no_text_and_a_serial_log_has():
     for data in (b"\x7fELF\1\1\1", b"!<arch>\nmod.o/", bytes(range(256))):
         assert (Document("x", data).is_binary, Document("x", data).text) == (True, "")
     assert Document("x", b"\0\0\0boot ok\n\0ready\n").text == "boot ok\nready\n"
+    assert text_of(b"Loading\n" * 9 + LOG.encode("utf-16-le")) == "Loading\n" * 9 + LOG
 
 
 def test_gzip_is_bounded_and_may_be_cut_but_not_damaged(monkeypatch):

@@ -33,9 +33,10 @@ class Document:
     @cached_property
     def is_binary(self) -> bool:
         head = decode_text(self.data[:4096])
-        # A serial console leaves a few NULs in a log, so only many of them count.
-        odd = len(_NOT_IN_TEXT.findall(head)) + head.strip("\0").count("\0") / 5
-        return self.data.startswith(_BINARY_STARTS) or odd > max(len(head) * 0.02, 2)
+        # Serial consoles leave NULs in logs, and on Windows ONNX Runtime writes UTF-16 amid other output.
+        if self.data.startswith(_BINARY_STARTS) or head.count("\0") > len(head) * 0.6:
+            return True
+        return len(_NOT_IN_TEXT.findall(head)) > max(len(head) * 0.02, 2)
 
     @cached_property
     def text(self) -> str:

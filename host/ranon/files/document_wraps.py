@@ -1,10 +1,12 @@
 """Joins lines that a terminal or a mail program broke. A log that was never wrapped must come out as it was."""
 
 import re
+from collections.abc import Callable
 from itertools import pairwise
 
 _NARROWEST, _WIDEST = 40, 320
 _USUAL_WIDTHS = (80, 100, 120, 132)
+_SAMPLE_CHARACTERS = 100_000
 _INDENT = " " * 6
 _TOO_LONG = re.compile(rf"^.{{{_WIDEST + 1}}}", re.MULTILINE)
 _DIGITS_ALIKE = str.maketrans("123456789", "0" * 9)
@@ -37,7 +39,16 @@ def _is_framed(line: str, following: str) -> bool:
     return bool(_RULE.match(line)) and following[0] != line[0]
 
 
-def mend_wraps(text: str) -> str:
+def _if_its_ends_need_it(mend: Callable[[str], str], text: str) -> str:
+    """Going through a long log line by line is slow, and a wrapped one shows it at its start or its end."""
+    if len(text) > 4 * _SAMPLE_CHARACTERS:
+        ends = (text[:_SAMPLE_CHARACTERS], text[-_SAMPLE_CHARACTERS:].partition("\n")[2])
+        if all(mend(end) == end for end in ends):
+            return text
+    return mend(text)
+
+
+def _mend_at_column(text: str) -> str:
     """Undoes wrapping at a column: many lines fill the width, and what follows them opens like no other line."""
     lines, width = _split(text)
     full = [index for index, line in enumerate(lines[:-1]) if len(line) == width]
@@ -72,7 +83,7 @@ def _first_word(line: str) -> str:
     return line.lstrip(" ").partition(" ")[0]
 
 
-def mend_word_wraps(text: str, line_start: re.Pattern[str]) -> str:
+def _mend_at_words(text: str, line_start: re.Pattern[str]) -> str:
     """Undoes wrapping at words, which only shows to someone who knows how the tool's lines begin."""
     lines, width = _split(text)
     joints: dict[int, str] = {}
@@ -84,3 +95,11 @@ def mend_word_wraps(text: str, line_start: re.Pattern[str]) -> str:
             word_was_split = len(line) == width and len(line.rpartition(" ")[2]) + len(word) > width
             joints[index] = "" if word_was_split or line.endswith(" ") or following[0] == " " else " "
     return _joined(lines, joints) if len(joints) >= 2 else text
+
+
+def mend_wraps(text: str) -> str:
+    return _if_its_ends_need_it(_mend_at_column, text)
+
+
+def mend_word_wraps(text: str, line_start: re.Pattern[str]) -> str:
+    return _if_its_ends_need_it(lambda part: _mend_at_words(part, line_start), text)

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 from ranon.records.placement import Layer, PlacementClaim
 from ranon.runtimes.known_errors import excerpt
-from ranon.runtimes.onnxruntime.providers import FIXED_DEVICES, QNN_DEVICES
+from ranon.runtimes.onnxruntime.providers import CPU, FIXED_DEVICES, QNN_DEVICES
 
-CPU_PROVIDER = "CPUExecutionProvider"
 SOME_ACCELERATOR = "accelerator"
-_MOST_NODES = 200_000
+_MOST_NODES, _MOST_PROVIDERS = 100_000, 16
 _CONVERSIONS = {"MemcpyFromHost", "MemcpyToHost", "QuantizeLinear", "DequantizeLinear"}
 _CONVERSIONS |= {"ReorderInput", "ReorderOutput"}
 
@@ -76,10 +75,11 @@ def read_assignment(log: str) -> tuple[list[Assigned], bool]:
             some_on_cpu = True
         elif groups and (node := _NODE.fullmatch(message)):
             groups[-1][2].append(Assigned(node[2] or node[1], node[1], groups[-1][0]))
+    groups = list({group[0]: group for group in groups}.values())[:_MOST_PROVIDERS]
     assigned = [a for name, count, nodes in groups for a in (*nodes, *_unnamed(name, len(nodes), count))]
     # A listing by provider is only written when there are several, so a single one means that lines are missing.
     alone = len(groups) == 1 and log.find("All nodes", max(start, 0)) >= 0 and not some_on_cpu
-    several = len(groups) > 1 and (not some_on_cpu or any(name == CPU_PROVIDER for name, _, _ in groups))
+    several = len(groups) > 1 and (not some_on_cpu or any(name == CPU for name, _, _ in groups))
     ended = log.find("Session successfully initialized", max(start, 0)) >= 0
     return assigned, start >= 0 and (alone or (several and ended))
 

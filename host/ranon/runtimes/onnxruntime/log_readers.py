@@ -8,7 +8,7 @@ from typing import Any
 from ranon.files.document import Document
 from ranon.records.placement import PlacementClaim
 from ranon.records.reading import Reading
-from ranon.runtimes.onnxruntime import log_placement
+from ranon.runtimes.onnxruntime import log_placement, providers
 from ranon.runtimes.onnxruntime.log_placement import SOME_ACCELERATOR, Assigned, claim_for
 from ranon.runtimes.onnxruntime.logs import lost_providers, read_failure
 from ranon.runtimes.readers import Account, Reader
@@ -47,10 +47,10 @@ def _device_lost(text: str, facts: dict[str, Any]) -> str:
 
 def _without_listing(log: str, lost: bool) -> PlacementClaim | None:
     if lost:
-        retried = re.findall(r"Falling back to \[([^\]]*)\]", log)
+        retried = re.findall(r"Falling back to \[([^\][]{0,400})\]", log)
         # TensorRT's provider falls back to CUDA's, which is on the same GPU.
         cuda_left = "tensorrt" in log.lower() and not re.search(r"providers_cuda|(?:create |')CUDAExec", log)
-        if not cuda_left and (not retried or retried[-1].strip("' ") == log_placement.CPU_PROVIDER):
+        if not cuda_left and (not retried or retried[-1].strip("' ") == providers.CPU):
             return PlacementClaim(nothing_on_device=True)
         return PlacementClaim(gap="The log does not show which provider took over.", remedy=_ASK_FOR_VERBOSE)
     if "Some nodes were not assigned" in log or "Memcpy nodes are added" in log:

@@ -23,10 +23,12 @@ _TAIL_CHARACTERS = 20_000
 def _last_chain(text: str) -> tuple[str, str]:
     """The last chain, and the compiler's own lines before it."""
     starts: list[int] = []
+    previous = 0
     for match in _CHAIN_START.finditer(text):
         # A chain may name the outermost file twice running.
-        if not starts or text.count("\n", starts[-1], match.start()) > 1:
+        if not starts or text.count("\n", previous, match.start()) > 1:
             starts.append(match.start())
+        previous = match.start()
     if not starts:
         return text, ""
     before = text[starts[-2] if len(starts) > 1 else 0 : starts[-1]][-_TAIL_CHARACTERS:]
