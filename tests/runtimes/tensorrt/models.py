@@ -32,10 +32,10 @@ def with_indices(folder):
     return save_model(folder / "ids.onnx", nodes, inputs, [tensor(OUTPUT, [6, 4])], {"table": weights(50, 4)})
 
 
-def quantized(folder, zero=np.int8(0)):  # noqa: B008
+def quantized(folder, zero=0):
     """Q/DQ round a convolution. A zero point at the type's minimum does the work of a Relu."""
     steps = np.abs(weights(4, 3, 3, 3)).max(axis=(1, 2, 3)) / 127
-    constants = {"s1": np.float32(4 / 127), "z1": np.int8(0), "s2": np.float32(5 / 127), "z2": zero}
+    constants = {"s1": np.float32(4 / 127), "z1": np.int8(0), "s2": np.float32(5 / 127), "z2": np.int8(zero)}
     constants |= {"w": np.rint(weights(4, 3, 3, 3) / steps[:, None, None, None]).astype(np.int8)}
     constants |= {"sw": steps, "zw": np.zeros(4, np.int8)}
     nodes = [

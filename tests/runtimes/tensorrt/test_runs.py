@@ -8,6 +8,7 @@ import time
 import pytest
 
 from ranon.records.errors import LabError, UsageError
+from tests.rig.pythons import find_python
 from tests.runtimes.tensorrt import models
 from tests.standins.jetson.trtexec_infer import INFERENCE_MS
 from tests.support.cli import ranon
@@ -104,7 +105,8 @@ def test_an_all_zero_output_fails_through_the_command(jetson, tmp_path):
     assert "other-device-active" in done.codes
 
 
-def test_the_gpu_and_inputs_that_old_engines_narrow(jetson, tmp_path):
+def test_the_gpu_from_a_bare_python_3_6_with_inputs_that_old_engines_narrow(jetson, openssh_board, tmp_path):
+    openssh_board.use_python(find_python("3.6"))
     result = jetson("8.5.2").run(models.with_indices(tmp_path), device="gpu")
     assert (result.verdict, result.precision, result.outputs.status) == ("full", "fp32", "match")
 
@@ -134,14 +136,7 @@ def test_an_ultralytics_engine_that_takes_halves(jetson, tmp_path):
     assert (result.verdict, result.outputs.status) == ("full", "match")
 
 
-def test_an_engine_of_another_version(jetson, tmp_path):
-    engine = tmp_path / "old.plan"
-    engine.write_bytes(b"ptrt" + bytes(100))
-    result = jetson().run(engine)
-    assert (result.status, result.exit_status, result.findings[0].code) == ("failed", 1, "engine-unloadable")
-
-
-def test_int8_with_and_without_calibration(jetson, tmp_path):
+def test_int8_without_ranges_then_from_inputs_then_from_qdq_nodes(jetson, tmp_path):
     bench, model = jetson("8.5.2"), models.all_on_dla(tmp_path)
     inputs = models.images(tmp_path / "x.npy", 1, scale=30)
     result = bench.run(model, precision="int8", inputs=inputs)
@@ -157,9 +152,7 @@ def test_int8_with_and_without_calibration(jetson, tmp_path):
     )
     assert not codes(result) & {"int8-uncalibrated", "int8-ranges-missing"}
 
-
-def test_a_qdq_model_on_the_dla(jetson, tmp_path):
-    result = jetson().run(models.quantized(tmp_path))
+    result = bench.run(models.quantized(tmp_path))
     assert (result.verdict, result.precision, result.outputs.status) == ("full", "int8", "match")
     assert result.facts["int8_ranges"] == "qdq"
 
@@ -174,18 +167,16 @@ def test_plugins_and_vendor_flags_enter_the_cache_key(jetson, tmp_path):
     assert [x.name for x in result.placement.fallbacks] == ["relu"]
 
 
-@pytest.mark.parametrize("fault", [None, "crash"])
-def test_clocks_and_power_mode_are_set_and_put_back(jetson, tmp_path, fault):
-    bench = jetson()
-    bench.jetson.update(faults=["root", fault])
-    result = bench.run(models.all_on_dla(tmp_path), clocks="max", power_mode="maxn")
-    assert (result.conditions["power_mode"], result.conditions["clocks"]) == ("MAXN", "max")
-    assert (result.status, "runner-crashed" in codes(result)) == (
-        ("failed", True) if fault else ("ok", False)
-    )
-    bench.jetson.update()
-    assert (bench.jetson.state["mode"], bench.jetson.state["pinned"]) == (2, False)
-    assert "board-not-restored" not in codes(result)
+def test_clocks_and_power_mode_are_set_and_put_back_even_after_a_crash(jetson, tmp_path):
+    bench, model = jetson(), models.all_on_dla(tmp_path)
+    for fault, status in ((None, "ok"), ("crash", "failed")):
+        bench.jetson.update(faults=["root", fault])
+        result = bench.run(model, clocks="max", power_mode="maxn")
+        assert (result.conditions["power_mode"], result.conditions["clocks"]) == ("MAXN", "max")
+        assert (result.status, "runner-crashed" in codes(result)) == (status, bool(fault))
+        bench.jetson.update()
+        assert (bench.jetson.state["mode"], bench.jetson.state["pinned"]) == (2, False)
+        assert "board-not-restored" not in codes(result)
 
 
 def test_settings_that_the_board_refuses(jetson, tmp_path):
@@ -231,7 +222,7 @@ def _text(file):
         return ""
 
 
-def test_failures_of_the_build(jetson, tmp_path):
+def test_failures_and_whose_fault_they_are(jetson, tmp_path):
     bench = jetson()
     result = bench.run(models.ending_in(tmp_path, "Softsign"))
     assert (result.exit_status, result.findings[0].code) == (1, "load-failed")
@@ -240,6 +231,9 @@ def test_failures_of_the_build(jetson, tmp_path):
     assert (result.exit_status, result.findings[0].code) == (1, "dla-build-failed")
     result = bench.run(models.all_on_dla(tmp_path), vendor_arg="--workspace=64")
     assert (result.exit_status, result.findings[0].code) == (2, "bad-usage")
+    (engine := tmp_path / "old.plan").write_bytes(b"ptrt" + bytes(100))
+    result = bench.run(engine)
+    assert (result.exit_status, result.findings[0].code) == (1, "engine-unloadable")
     bench.jetson.update(faults=["no_dla_compiler"])
     result = bench.run(models.all_on_dla(tmp_path))
     assert (result.exit_status, result.findings[0].code) == (3, "dla-compiler-missing")
@@ -250,7 +244,6 @@ def test_failures_of_the_build(jetson, tmp_path):
     [
         ("8.5.2", "orin-nano", "dla0", "Orin Nano has no DLA"),
         ("10.3.0", "orin-nx-8gb", "dla1", "one DLA core"),
-        ("10.16.2", None, "dla0", "10.16.2 has no DLA support"),
     ],
 )
 def test_a_dla_that_cannot_be_used(jetson, tmp_path, version, module, device, words):

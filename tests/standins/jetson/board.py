@@ -30,7 +30,7 @@ RAIL_MW = 1000
 
 
 class Jetson:
-    """`faults` may hold: cores_sleep, zero_output, crash, hang, neighbour_on_dla1, no_dla_compiler, and root."""
+    """`faults` may hold: cores_sleep, zero_output, crash,  neighbour_on_dla1, no_dla_compiler, and root."""
 
     def __init__(self, root):
         self.root = Path(root)
@@ -51,6 +51,7 @@ class Jetson:
         tools.mkdir(exist_ok=True)
         for tool in ("trtexec", "nvpmodel", "jetson_clocks"):
             command = f"PYTHONPATH={quote(str(Path(__file__).parents[3]))} exec {quote(sys.executable)}"
+            command += "" if tool == "trtexec" else " -S"  # Quicker, for a tool that needs no package.
             script = f'#!/bin/sh\n{command} -m tests.standins.jetson.{tool} {quote(str(root))} "$@"\n'
             (tools / tool).write_text(script)
             (tools / tool).chmod(0o755)

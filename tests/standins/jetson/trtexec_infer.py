@@ -126,8 +126,6 @@ def loop(board, engine, options, version):
     say("I", "Starting inference threads" if version < (8,) else "Starting inference")
     if "crash" in faults:
         os.kill(os.getpid(), signal.SIGSEGV)
-    if "hang" in faults:
-        signal.pause()
     board.set_gpu_load(90 if on_dla else 950)
     for core in cores:
         board.set_awake(core, True)

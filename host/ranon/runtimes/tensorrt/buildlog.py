@@ -65,16 +65,18 @@ class _Parser:
 
     def feed(self, message: Message) -> None:
         text = message.text
-        if self._heading(text) or self._entry(message) or self._warning(text):
+        is_complaint = message.level in ("W", "E")
+        if (not is_complaint and (self._heading(text) or self._entry(text))) or self._warning(text):
             self.last_warning = ""
             return
-        self.last_warning = text if message.level in ("W", "E") else ""
+        self.last_warning = text if is_complaint else ""
+        if is_complaint:  # It came on another stream, and may have landed in the middle of a list.
+            return
         self.engine_made |= text.startswith(_ENGINE_MADE)
         if offloaded := _OFFLOADED.match(text):
             self.log.offloaded.append(offloaded[1])
         elif candidates := _CANDIDATES.match(text):
             self.log.candidates = (int(candidates[1]), int(candidates[2]))
-        # Warnings come on another stream, and may land in the middle of a list.
         if (text and message.level in ("I", "V")) or text.startswith("&&&& "):
             self.log.gpu_list_ended |= self.section == "GPU"
             self.log.engine_ended |= self.section == "engine"
@@ -106,8 +108,7 @@ class _Parser:
         self._begin_build(even_unfinished=self.log.dla_list is not None)
         self.log.refused, self.log.dla_list = refused, []
 
-    def _entry(self, message: Message) -> bool:
-        text = message.text
+    def _entry(self, text: str) -> bool:
         if listed := _LISTED.match(text):
             self._listed(listed[1], listed[2], listed[3])
         elif layer := _ENGINE_LAYER.match(text):
@@ -117,7 +118,7 @@ class _Parser:
             elif self.section in self.log.members:
                 self.log.members[self.section].append(layer[2])
                 self.log.member_precisions.update(_MEMBER_PRECISION.findall(text))
-        elif self.section.startswith("old") and message.level not in ("W", "E"):
+        elif self.section.startswith("old"):
             self._old_list(text)
         else:
             return text.startswith("No layer is running on")

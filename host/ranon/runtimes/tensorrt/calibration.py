@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 DLA_ALGORITHM = "EntropyCalibration2"  # The DLA takes no other heading, however the ranges were found.
 _HEADING = re.compile(r"TRT-\d+-(\w+)")
-_ENTRY = re.compile(r"(.+): ([0-9a-fA-F]{1,8})")
+_ENTRY = re.compile(r"(.+): (0|[0-9a-fA-F]{7,8})")
 _INT8_LIMIT = 127
 _SMALLEST_RANGE = 1e-6
 _POOLS = ("MaxPool", "AveragePool")
@@ -53,7 +53,8 @@ def read_cache(path: Path) -> dict[str, float]:
     ]
     for number, line in [(number, line) for number, line in lines if line][1:]:
         entry = _ENTRY.fullmatch(line)
-        if entry is None:
+        # TensorRT drops a leading zero, but in the last line seven digits are more likely a cut.
+        if entry is None or (len(entry[2]) == 7 and number == len(lines)):
             raise UsageError(
                 f"Line {number} of the calibration cache {path} is not `tensor: 3c010204`.",
                 "Make the cache again.",
@@ -110,8 +111,7 @@ def measure_scales(source: "onnx.ModelProto", inputs: Inputs) -> dict[str, float
             ) from None
     scales = {}
     for name, output in zip(names, model.graph.output, strict=True):
-        peaks = [peak for sample in samples if math.isfinite(peak := float(sample[output.name]))]  # type: ignore[misc]
-        if peaks:
+        if peaks := list(filter(math.isfinite, (float(sample[output.name]) for sample in samples))):
             scales[name] = max(*peaks, _SMALLEST_RANGE) / _INT8_LIMIT
     return scales
 

@@ -38,19 +38,17 @@ def inspect_engine(path: Path) -> ModelInfo | None:
     if tag not in _TAGS and (path.suffix.lower() not in _SUFFIXES or (not offset and tag[:1] == _ONNX_START)):
         return None
     arguments = metadata["args"] if isinstance(metadata.get("args"), dict) else {}
-    precision = "int8" if arguments.get("int8") else "fp16" if arguments.get("half") else None
+    details: dict[str, Any] = {"metadata_bytes": offset} if offset else {}
+    if arguments.get("dynamic") and isinstance(size := metadata.get("imgsz"), list):
+        # Left to itself, trtexec would make every free dimension 1.
+        details["shapes"] = {"images": [1, metadata.get("channels", 3), *size]}
     return ModelInfo(
         name=path.name,
         sha256=file_sha256(path),
         format=FORMAT,
         size_bytes=path.stat().st_size,
-        precision=precision,
-        details={
-            "metadata_bytes": offset,
-            "ultralytics": {k: metadata.get(k) for k in ("version", "task", "imgsz")},
-        }
-        if offset
-        else {},
+        precision="int8" if arguments.get("int8") else "fp16" if arguments.get("half") else None,
+        details=details,
     )
 
 

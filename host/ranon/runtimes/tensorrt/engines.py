@@ -47,6 +47,10 @@ def _submit_cached(run: Run, tool: Trtexec, job: Job) -> JobEvidence:
     return run.submit(job)
 
 
+def _note_operators(run: Run, model: Path, mentions: str) -> None:
+    run.evidence.notes["operators"] = {name: op for name, op in operators(model).items() if name in mentions}
+
+
 def _free_shapes(specs: list[TensorSpec], sample: Tensors) -> dict[str, list[int]]:
     """trtexec refuses --shapes for a model whose shapes are all fixed."""
     free = [spec for spec in specs if spec.shape is None or not all(isinstance(x, int) for x in spec.shape)]
@@ -75,8 +79,7 @@ def build_engine(run: Run, tool: Trtexec) -> Engine | None:
         job.files[flags.CALIBRATION] = calibration.write_cache(source.scales, tool.version)
     run.observer.progress("Building the engine")
     built = _submit_cached(run, tool, job)
-    log = built.log(BUILD)
-    notes["operators"] = {name: op for name, op in operators(run).items() if name in log}
+    _note_operators(run, run.request.model, built.log(BUILD))
     if (blob := built.blob(flags.ENGINE)) is None:
         return None
     engine = Engine(blob, shapes, outputs=[spec.name for spec in run.model.outputs or ()])
@@ -162,8 +165,9 @@ def adopt_engine(run: Run, tool: Trtexec) -> Engine | None:
         )
     _note_build_log(run)
     theirs = inspect_onnx(request.reference).inputs or [] if request.reference else None
+    free = request.shapes or run.model.details.get("shapes", {})
     engine = Engine(
-        bare_engine(request.model, run.model), {name: list(x) for name, x in request.shapes.items()}
+        bare_engine(request.model, run.model), {name: list(shape) for name, shape in free.items()}
     )
     listing = [f"--exportLayerInfo={flags.LAYERS}"] if tool.version >= (8, 2) else tool.profile()
     step = tool.step(
@@ -174,20 +178,20 @@ def adopt_engine(run: Run, tool: Trtexec) -> Engine | None:
     )
     if job.status != "ok":
         return None
+    if request.reference:
+        _note_operators(run, request.reference, job.text(flags.LAYERS) + job.text(flags.PROFILE))
     report = parse_log(job.log(INSPECT)).report
     engine.outputs = list(report.outputs)
-    # TensorRT 7 does not print its bindings.
-    inputs = report.inputs or (
-        {x.name: x.shape for x in run.inputs().info.tensors} if theirs else engine.shapes
-    )
-    if not inputs:
+    shapes = report.inputs or engine.shapes
+    if theirs and not report.inputs:  # TensorRT 7 does not print its bindings.
+        shapes = {name: list(values.shape) for name, values in run.inputs().samples[0].items()}
+    if not shapes:
         if request.inputs or request.expected or request.reference_device:
             raise UsageError(
                 f"This trtexec does not say what inputs {run.model.name} takes.",
                 "Give --reference or --shape.",
             )
         return engine
-    shapes = {name: [size for size in shape or () if isinstance(size, int)] for name, shape in inputs.items()}
     types = _input_types(run, tool, engine, job, shapes)
     if theirs:
         specs, names = _paired(theirs, shapes, run.model.name)

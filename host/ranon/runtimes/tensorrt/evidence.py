@@ -61,7 +61,7 @@ def _own_layers(job: JobEvidence, ops: dict[str, str] | None) -> list[EngineLaye
         return exports.layers_in_info(info, ops)
     text = job.text(flags.PROFILE)
     return (
-        layers_from_names([row["name"] for row in exports.parse_profile(text)[1]])
+        layers_from_names([row["name"] for row in exports.parse_profile(text)[1]], ops)
         if exports.is_closed(text)
         else None
     )
@@ -89,11 +89,11 @@ def _read_build(evidence: Evidence, job: JobEvidence, reading: Reading) -> Place
 
 
 def _read_engine(evidence: Evidence, job: JobEvidence, reading: Reading) -> PlacementClaim:
-    layers, build = _own_layers(job, None), BuildLog()
+    layers, build = _own_layers(job, evidence.notes.get("operators")), BuildLog()
     info = exports.load_layer_info(job.text(flags.LAYERS))
     lowest = exports.lowest_precision(info) if info else None
     # An engine that shows only FP32 at its edges may compute in anything.
-    reading.precision = lowest if lowest != "fp32" else None
+    reading.precision = evidence.model.precision or (lowest if lowest != "fp32" else None)
     if not layers:
         return PlacementClaim(gap="The engine did not list its layers.", remedy=DETAILED_ENGINE)
     if text := evidence.notes.get("build_log"):
@@ -128,9 +128,8 @@ def _annotate(evidence: Evidence, claim: PlacementClaim, reading: Reading) -> No
 def _read_timing(evidence: Evidence, job: JobEvidence, log: Log, reading: Reading) -> None:
     request, rows = evidence.request, _times(job)
     # Up to 8.4 the warm-up is exported with the rest.
-    skipped = request.warmup or sum(row.get("startComputeMs", 0.0) < flags.warmup_ms(request) for row in rows)
-    if parse_version(evidence.notes["version"]) >= (8, 5):
-        skipped = request.warmup or 0
+    exported_ms = flags.warmup_ms(request) if parse_version(evidence.notes["version"]) < (8, 5) else 0
+    skipped = request.warmup or sum(0 <= row.get("startComputeMs", 0.0) < exported_ms for row in rows)
     timed = rows[skipped:] if request.duration else rows[skipped:][: request.iterations]
     reading.samples_ms, reading.warmup_ms = (
         [row["computeMs"] for row in part] for part in (timed, rows[:skipped])

@@ -172,7 +172,9 @@ def typed_by_log(layers: list[EngineLayer], build: BuildLog) -> list[EngineLayer
     }
     theirs = {layer.name for layer in logged if layer.kind == "dla"}
     agree = all(name in by_name and kind in ("subgraph", by_name[name].kind) for name, kind in ours.items())
-    if not whole or not agree or not theirs <= ours.keys():
+    on_gpu = any(x.kind == "gpu" for x in logged)
+    lacks_gpu = on_gpu and not any(by_name.get(x.name, x).kind == "gpu" for x in layers)
+    if not whole or not agree or not theirs <= ours.keys() or (build.engine and lacks_gpu):
         return None
     return [
         replace(layer, kind=by_name[layer.name].kind, type=by_name[layer.name].type)

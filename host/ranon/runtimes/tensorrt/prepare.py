@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ranon.files.atomic import write_atomically
-from ranon.files.digests import digest_of
+from ranon.files.digests import digest_of, file_sha256
 from ranon.files.home import cache_folder
 from ranon.graphs.inputs import load_inputs
 from ranon.graphs.onnx_file import load_onnx
@@ -47,14 +47,14 @@ def _remembered(compute: Callable[[], dict[str, T]], *key: object) -> dict[str, 
     return known
 
 
-def operators(run: Run) -> dict[str, str]:
+def operators(model: Path) -> dict[str, str]:
     """The operator of each node, by the name that TensorRT gives its layer."""
 
     def compute() -> dict[str, str]:
-        nodes = load_onnx(run.request.model, weights=False).graph.node
+        nodes = load_onnx(model, weights=False).graph.node
         return {node.name or f"node_of_{node.output[0]}": node.op_type for node in nodes}
 
-    return _remembered(compute, "operators", run.model.sha256)
+    return _remembered(compute, "operators", file_sha256(model))
 
 
 def _without_qdq(run: Run) -> tuple[Path, dict[str, float]]:
@@ -111,12 +111,16 @@ def _precision(run: Run, quantized: bool) -> str:
 def prepare_source(run: Run) -> Source:
     request = run.request
     quantized = run.model.precision == "int8"
-    precision, (path, files) = _precision(run, quantized), model_files(run)
+    precision, (named, files) = _precision(run, quantized), model_files(run)
+    # Under one name, so that a copy of the model finds the same engine in the cache.
+    path = "model/model.onnx"
+    files[path] = files.pop(named)
     if quantized and (option(request, "qdq") or ("keep" if run.device == "gpu" else "cache")) == "keep":
         if request.calibration:
             raise UsageError("A model with Q/DQ nodes has its own ranges.", "Leave out --calibration.")
         return Source(path, files, "int8", None, "qdq")
-    model, own_scales = request.model, {}
+    model = request.model
+    own_scales: dict[str, float] = {}
     if quantized:
         model, own_scales = _without_qdq(run)
         files = {path: model}

@@ -80,7 +80,7 @@ def _drop_unused(model: onnx.ModelProto) -> None:
         ("input", inputs),
         ("value_info", []),
     ):
-        graph.ClearField(field)  # type: ignore[arg-type]
+        graph.ClearField(field)
         getattr(graph, field).extend(items)
 
 

@@ -1,18 +1,30 @@
 """TensorRT, through the board's own trtexec. The board needs neither TensorRT's Python nor numpy."""
 
+import re
 from pathlib import Path
 
 from ranon.judge.findings import RUNTIME_UNUSABLE
 from ranon.records.board import BoardFacts, BoardReport, BoardSpec, Survey
 from ranon.records.evidence import Evidence
 from ranon.records.finding import Finding
+from ranon.records.job import Job, Step
 from ranon.records.model import ModelInfo, Tensors
 from ranon.records.reading import Reading
 from ranon.runtimes.base import Bench, Run, Runtime
 from ranon.runtimes.tensorrt import engine_file, survey
 from ranon.runtimes.tensorrt.clocks import parse_power_mode
+from ranon.runtimes.tensorrt.identity import identify
 from ranon.runtimes.tensorrt.sensors import SENSORS
 from ranon.runtimes.tensorrt.versions import spelt
+
+
+def _ask_release(bench: Bench) -> None:
+    """For an image that lacks /etc/nv_tegra_release."""
+    step = Step(name="release", argv=["dpkg-query", "--show", "nvidia-l4t-core"])
+    if package := re.search(
+        r"nvidia-l4t-core\s+([\d.]+)-", bench.submit(Job(step.name, [step])).log(step.name)
+    ):
+        bench.report.board.details |= {"l4t": package[1], "jetpack": identify("", package[1]).jetpack}
 
 
 class TensorRt(Runtime):
@@ -37,6 +49,8 @@ class TensorRt(Runtime):
         if trtexec is None or status is None:
             return []
         job, version = ask_version(bench, trtexec)
+        if bench.report.board.family == "jetson" and not bench.report.board.details.get("l4t"):
+            _ask_release(bench)
         if mode := parse_power_mode(job.log(QUERY_MODE)):
             bench.report.board.details["power_mode"] = mode[0]
         if job.status != "ok":
