@@ -85,9 +85,8 @@ def test_sensors_on_every_layout(tmp_path, version, supply_w, rails):
     }
     assert {name: now[name] for name in wanted} == pytest.approx(wanted)
     assert sum(name.startswith("power.") for name in now) == rails
-    assert (
-        sum(now[rail] for rail in supply_rails(map(Channel.model_validate, sampler.channels()))) == supply_w
-    )
+    supply = supply_rails(map(Channel.model_validate, sampler.channels()))
+    assert sum(now[rail] for rail in supply) == pytest.approx(supply_w)
     assert {name: c for name, c in now.items() if name.startswith("temp") and c} == {
         "temperature.CPU-therm": 41.5
     }
