@@ -75,7 +75,7 @@ class Agent:
                 return work(link)
             except grpc.RpcError as error:
                 if not link.is_closed and error.code() != grpc.StatusCode.UNAVAILABLE:
-                    raise self._refusal(error) from error
+                    raise self.refusal(error) from error
             mends = 1 if link.last_heard - link.opened > _HEALTHY_LINK_S else mends + 1
             if mends > _MOST_MENDS:
                 said = f" ({link.last_words()})" if link.last_words() else ""
@@ -103,7 +103,7 @@ class Agent:
     def _doctor(self) -> str:
         return f"Run `ranon doctor {shlex.quote(self.name)}`."
 
-    def _refusal(self, error: Any) -> RanonError:
+    def refusal(self, error: Any) -> RanonError:
         said = (error.details() or "").rstrip(".")
         match error.code():
             case grpc.StatusCode.RESOURCE_EXHAUSTED:
