@@ -288,3 +288,45 @@ def test_the_users_files_are_never_overwritten(path, tmp_path, output):
 def test_trials_leave_nothing_in_the_cache(path, ranon_home):
     search(skip_net(path, 40), FakeBoard(refusing("n9")))
     assert [file.parent.name for file in ranon_home.rglob("*") if file.is_file()] == ["models"]
+
+
+def test_a_node_that_no_output_needs(path):
+    model = onnx.load(skip_net(path, 20))
+    model.graph.node.insert(9, node("Erf", ["n7"], "unused"))
+    onnx.save(model, path)
+    assert search(path, FakeBoard(refusing("unused"))).culprit.op == "Erf"
+
+
+def test_a_version_of_onnx_that_is_too_new_is_no_nodes_fault(path):
+    board = FakeBoard(lambda model: model.ir_version > 6 and findings.LOAD_FAILED("Unsupported IR version."))
+    report = search(skip_net(path, 500), board)
+    assert (report.culprit, report.cause, codes(report)) == (None, "version", ["onnx-version-at-fault"])
+
+
+def test_a_model_that_draws_random_numbers_is_not_called_wrong(path):
+    report = search(skip_net(path, 4, {2: "RandomUniformLike"}), FakeBoard(scaling("n2", 9)))
+    assert (report.problem, codes(report)) == (None, ["outputs-unchecked"])
+
+
+def in_half_precision(model):
+    for each in list(model.graph.node):
+        at, name = list(model.graph.node).index(each), each.output[0]
+        each.output[0] = f"{name}:32"
+        model.graph.node.insert(at + 1, node("Cast", [f"{name}:32"], f"{name}:h", to=TensorProto.FLOAT16))
+        model.graph.node.insert(at + 2, node("Cast", [f"{name}:h"], name, name="", to=TensorProto.FLOAT))
+
+
+def test_rounding_that_builds_up_has_no_culprit(path, tmp_path):
+    nodes = [node("Add", [f"n{index}", "tiny"], f"n{index + 1}") for index in range(60)]
+    save_model(path, nodes, [tensor("n0", [1, 64])], [tensor("n60", [1, 64])], {"tiny": np.float32(2e-4)})
+    board = FakeBoard(in_half_precision, precision="fp16")
+    report = search(path, board, tmp_path / "small.onnx", tolerance=0.01)
+    assert (report.culprit, report.problem, codes(report)) == (None, "diverges", ["rounding-builds-up"])
+    assert 8 < report.reproducer.nodes < 60
+
+
+def test_a_broken_node_in_fp16_is_not_excused_by_a_mask_beside_it(path):
+    mask = np.float32([0, 0, 0, np.finfo(np.float32).min])
+    skip_net(path, 8, {4: "Add mask", 5: "Softmax"}, constants={"mask": mask})
+    report = search(path, FakeBoard(scaling("n5", 3), in_half_precision, precision="fp16"))
+    assert (report.culprit.name, codes(report)) == ("n5", ["node-diverges"])

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import onnx
+
+from ranon.graphs.onnx_walk import all_nodes
 from ranon.graphs.rules.graph import QDQ_OPS, Graph, Node, Tensor
 
 _CLAMPS = ("Relu", "Clip")
@@ -65,6 +68,14 @@ def _clamped(node: Node) -> Node | None:
     if source and len(source.output.consumers) == 1 and all(t.constant for t in node.reads[1:]):
         return source if any(_op(t.producer) == "DequantizeLinear" for t in source.reads) else None
     return None
+
+
+def revive_dead_ends(model: onnx.ModelProto) -> None:
+    """Makes outputs of what nothing reads: a runtime may refuse a node even though no output needs it."""
+    used = {name for node in all_nodes(model) for name in node.input} | {o.name for o in model.graph.output}
+    for node in model.graph.node:
+        if node.op_type != "Constant" and (names := [n for n in node.output if n]) and used.isdisjoint(names):
+            model.graph.output.add(name=names[0])
 
 
 class Steps:

@@ -10,6 +10,8 @@ from ranon.graphs.cut import Piece, empty_like
 from ranon.graphs.rules.graph import Graph
 from ranon.records.model import Tensors
 
+_OLD_IR_VERSION, _OLD_OPSET = 6, 11
+
 
 def name_apart(index: int, name: str) -> str:
     return f"{index}/{name}" if name else ""
@@ -62,14 +64,19 @@ def rounded_to_half(graph: Graph, piece: Piece) -> Piece:
     return Piece(model, piece.samples)
 
 
-def trivial_piece(graph: Graph, avoid: Collection[str]) -> tuple[Piece, list[Tensors]]:
-    """A model that any working device can run, and its outputs. It has none of the operators in `avoid`."""
+def trivial_piece(graph: Graph, avoid: Collection[str], *, old: bool) -> tuple[Piece, list[Tensors]]:
+    """A model that any working device can run, and its outputs. It has none of the operators in `avoid`.
+
+    It declares the graph's own versions of ONNX, or else `old` ones that every runtime reads.
+    """
     values = np.linspace(-1, 1, 256, dtype=np.float32).reshape(1, 4, 8, 8)
     choices = {"Relu": np.maximum(values, 0), "Tanh": np.tanh(values), "Abs": np.abs(values)}
     op = next((op for op in choices if op not in avoid), "Relu")
     model = empty_like(graph.model)
-    del model.opset_import[:]
-    model.opset_import.append(helper.make_opsetid("", max(graph.opset, 7)))
+    if old or not any(opset.domain in ("", "ai.onnx") for opset in model.opset_import):
+        model.ir_version = _OLD_IR_VERSION
+        del model.opset_import[:]
+        model.opset_import.append(helper.make_opsetid("", _OLD_OPSET))
     model.graph.node.append(helper.make_node(op, ["x"], ["y"], name="control"))
     model.graph.input.append(helper.make_tensor_value_info("x", TensorProto.FLOAT, values.shape))
     model.graph.output.append(helper.make_tensor_value_info("y", TensorProto.FLOAT, values.shape))

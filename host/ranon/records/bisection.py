@@ -8,7 +8,7 @@ from ranon.records.base import Record
 from ranon.records.finding import Finding
 
 Problem = Literal["fails", "diverges"]
-Cause = Literal["node", "combination", "overflow", "rounding", "unknown"]
+Cause = Literal["node", "combination", "overflow", "rounding", "version", "unknown"]
 # `other`: it went wrong, but not in the way that the whole model does.
 Outcome = Literal["fine", "fault", "other"]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from ranon import pipeline
 from ranon.files.home import cache_folder
 from ranon.graphs import cut_files
-from ranon.graphs.cut_steps import Steps
+from ranon.graphs.cut_steps import Steps, revive_dead_ends
 from ranon.graphs.cut_values import Values
 from ranon.graphs.onnx_file import load_onnx
 from ranon.graphs.reference import NoReferenceError, reference_outputs
@@ -86,6 +86,10 @@ def _check(case: Case, outputs: list[Tensors], precision: str | None) -> tuple[O
     request, count = case.request, case.inputs.info.count
     expected, reason = None, None
     try:
+        if ops := case.subject.model.details.get("random_ops"):
+            raise NoReferenceError(
+                f"The model draws random numbers ({', '.join(ops)}), so no two runs agree."
+            )
         expected = reference_outputs(request.model, case.subject.model, case.inputs, request.plugins)
     except NoReferenceError as error:
         reason = error.reason
@@ -153,7 +157,10 @@ def search(runner: Runner, case: Case, observer: Observer) -> Bisection:
         return report
 
     shapes = {name: array.shape for name, array in samples[0].items()}
-    steps = Steps(build_graph(load_onnx(request.model, weights=True), shapes))
+    model = load_onnx(request.model, weights=True)
+    if failure:
+        revive_dead_ends(model)
+    steps = Steps(build_graph(model, shapes))
     limit = case.max_runs or max(
         _USUAL_RUNS, math.ceil(math.log2(len(steps.row) or 1)) + _RUNS_BESIDE_HALVING
     )

@@ -32,6 +32,12 @@ ROUNDING_BUILDS_UP = FindingKind(
     "No node is broken: the outputs stray because of the number format.",
     "Use a higher --precision for the model or for that part, or raise --tolerance if the error does no harm.",
 )
+ONNX_VERSION_AT_FAULT = FindingKind(
+    "onnx-version-at-fault",
+    "error",
+    "No node is to blame: the runtime fails any model that declares these versions of ONNX.",
+    "Export the model with an older opset and IR version, or upgrade the runtime on the board.",
+)
 FAULT_NOT_ISOLATED = FindingKind(
     "fault-not-isolated",
     "error",

@@ -1,6 +1,5 @@
 """The search: halve the model until one step is left, then have runs of its own convict or clear it."""
 
-import contextlib
 from dataclasses import dataclass, field
 
 from ranon.graphs.cut_steps import Step, makes_constant
@@ -11,6 +10,7 @@ from ranon.workflows import bisect_values as numbers
 from ranon.workflows.bisect_trials import OutOfRunsError, Seen, Trials
 
 _STRAYS_FOLLOWED = 6
+_USUAL_FUSION = 2  # Steps before the last: a convolution and its bias, before an activation.
 _LONGEST_FUSION = 8
 
 
@@ -25,6 +25,7 @@ class Found:
     shown: Seen | None = None  # Their run.
     isolated: bool = False  # The group is small enough to be blamed.
     builds_up: bool = False
+    too_new: bool = False
     more_faults: bool = False
     confirmed: list[str] = field(default_factory=list)
     not_confirmed: list[str] = field(default_factory=list)
@@ -34,7 +35,8 @@ class Search:
     def __init__(self, trials: Trials) -> None:
         self.trials, self.steps, self.row = trials, trials.steps, trials.steps.row
         self.found = Found(list(self.row))
-        self._showing = {len(self.row)}  # The lengths of the beginnings that show the fault.
+        # The beginnings of the model that show the fault, by their length.
+        self._showing: dict[int, Seen | None] = {len(self.row): None}
         self._apart: numbers.Apart | None = None
 
     def run(self) -> Found:
@@ -85,7 +87,7 @@ class Search:
             what = f"up to {self.row[length - 1].lead.name}"
             seen = self.trials.of(what, self.row[:length], freeze=False)
             if seen.shows:
-                self._showing.add(high := length)
+                high, self._showing[length] = length, seen
             elif seen.outcome == "fine":
                 low = length
             elif unclear is None:
@@ -108,14 +110,15 @@ class Search:
             tolerance = None if stray.gross else numbers.strict_tolerance(self.trials)
             alone = self.trials.of(f"{name} alone", [stray.step], tolerance=tolerance)
             if alone.shows and self._convict(stray.step, alone):
-                self.found.confirmed.append("Its error is enough to spoil the outputs of an exact run.")
+                if self.found.isolated:
+                    self.found.confirmed.append("Its error is enough to spoil the outputs of an exact run.")
                 return True
         return False
 
     def _convict(self, step: Step, alone: Seen) -> bool:
         """It shows the fault alone. False if only the cut brought that about."""
         found, name = self.found, step.lead.name
-        readers = self.steps.readers(step)
+        found.suspects, readers = [step], self.steps.readers(step)
         rest = [other for other in self.row if other != step]
         without = None
         if rest and step in self.row and self.trials.left:
@@ -127,9 +130,9 @@ class Search:
             if within.outcome == "fine":
                 found.confirmed.append(f"{name} goes wrong only where the model is cut after it.")
                 return False
-        if not without or without.outcome != "fine":
-            self._require_working_board(step)
-        found.group, found.shown, found.isolated = [step], alone, True
+        if (not without or without.outcome != "fine") and self._anything_fails(step):
+            return True
+        found.group, found.shown, found.isolated, found.builds_up = [step], alone, True, False
         found.confirmed.append(f"{name} shows the fault in a model of its own.")
         if without and without.outcome == "fine":
             found.confirmed.append("The rest of the model is fine without it.")
@@ -140,60 +143,89 @@ class Search:
             found.not_confirmed.append(f"That the rest of the model is fine without it.{why}")
         return True
 
-    def _require_working_board(self, step: Step) -> None:
-        """A device that a crash has wedged fails everything alike, and would convict the first node."""
+    def _anything_fails(self, step: Step) -> bool:
+        """A wedged device, or a version of ONNX that is too new, fails every piece and would convict the first."""
         if not self.trials.left:
             self.found.not_confirmed.append("That the device still runs other models.")
-            return
-        control = self.trials.run("a trivial model", *trivial_piece(self.steps.graph, [step.lead.op]))
+            return False
+        graph, avoid = self.steps.graph, [step.lead.op]
+        if not self.trials.run("a trivial model", *trivial_piece(graph, avoid, old=False)).shows:
+            return False
+        control = self.trials.run("a trivial model in old ONNX", *trivial_piece(graph, avoid, old=True))
         if control.shows:
             raise LabError(
                 f"Even a trivial model goes wrong in the same way, so no node is to blame. {control.detail}",
                 "Restart the board, and see `ranon doctor`.",
             )
+        self.found.suspects, self.found.too_new = [], control.outcome == "fine"
+        self.found.confirmed.append("A trivial model with the same versions of ONNX shows the fault too.")
+        return True
+
+    def _clear_by_apart(self, suspect: Step) -> bool:
+        apart = self._apart
+        if not apart or suspect not in apart.tried or any(stray.gross for stray in apart.strays):
+            return False
+        tried = f"{len(apart.tried):,} of {counted(len(self.row), 'node')}"
+        self.found.confirmed.append(f"{tried} were tried on the reference's own inputs, and all were right.")
+        return True
 
     def _widen(self, suspect: Step, alone: Seen) -> None:
-        """The suspect is fine alone: adds what comes before it, nearest first, until the fault is back."""
-        found, name = self.found, suspect.lead.name
+        """The suspect is fine alone, so the fault needs some of what comes before it."""
+        found, name, index = self.found, suspect.lead.name, self.row.index(suspect)
         if alone.outcome == "fine":
             found.confirmed.append(f"The fault appears with {name}, which is fine in a model of its own.")
         else:
             found.not_confirmed.append(f"Whether {name} is fine alone. {alone.detail}")
-        others = list(
-            dict.fromkeys([*self.steps.ancestors(suspect), *reversed(self.row[: self.row.index(suspect)])])
-        )
-        apart = self._apart
-        found.builds_up = bool(apart and suspect in apart.tried and not any(s.gross for s in apart.strays))
-        found.builds_up &= self.trials.precision != "fp32" or bool(self.trials.request.tolerance)
-        if apart and found.builds_up:
-            tried = f"{len(apart.tried):,} of {counted(len(self.row), 'node')}"
-            found.confirmed.append(f"Fed the reference's own inputs, {tried} were tried and are all right.")
-        low, high = 0, len(others) + 1
-        with contextlib.suppress(OutOfRunsError):
-            while high - low > 1:
-                count = (low + high) // 2 if found.shown else min(max(1, 2 * low), len(others))
-                if not found.shown and low >= _LONGEST_FUSION:
-                    count = len(others)
-                group = [suspect, *others[:count]]
-                seen = self.trials.of(f"{name} and {counted(count, 'node')} before it", group)
-                if seen.shows:
-                    high, found.group, found.shown = count, group, seen
-                else:
-                    low = count
-        if found.shown and not (found.builds_up and len(found.group) > _LONGEST_FUSION):
-            self._trim(alone)
-        if not found.isolated and not found.builds_up and not self.trials.left:
+        others = list(dict.fromkeys([*self.steps.ancestors(suspect), *reversed(self.row[:index])]))
+        beginning = self._showing[index + 1]
+        healthy = self._clear_by_apart(suspect)
+        if healthy and self.trials.precision == "fp16":
+            beginning = beginning or self.trials.of(f"up to {name}", self.row, freeze=False)
+            if beginning.shows and numbers.rounding_explains(self.trials, beginning):
+                found.builds_up, found.group, found.shown = True, [suspect, *others], beginning
+                found.confirmed.append("Exact arithmetic on values rounded to fp16 strays about as far.")
+        cleared = self._shrink(suspect, others)
+        if (
+            found.shown
+            and len(found.group) > 1
+            and not (found.builds_up and len(found.group) > _LONGEST_FUSION)
+        ):
+            self._trim(alone, healthy=healthy)
+        if found.isolated or found.builds_up:
+            return
+        # No format but fp16 can be imitated here, so for the others fusion has to be ruled out instead.
+        if healthy and self.trials.precision not in ("fp16", "fp32") and cleared >= _USUAL_FUSION:
+            found.builds_up, found.suspects = True, [suspect]
+            found.group, found.shown = (found.group, found.shown) if found.shown else ([], beginning)
+            found.not_confirmed.append("That a faultless device of this precision would stray as far.")
+        elif not self.trials.left:
             raise OutOfRunsError
 
-    def _trim(self, alone: Seen) -> None:
+    def _shrink(self, suspect: Step, others: list[Step]) -> int:
+        """Seeks the fewest of `others`, nearest first, that bring the fault back. Gives the most that did not."""
+        found, low = self.found, 0
+        high = len(others) + (not found.shown)
+        while high - low > 1 and self.trials.left:
+            if found.shown:
+                count = (low + high) // 2
+            else:  # Fusion is the likeliest cause, and it joins near neighbours.
+                count = len(others) if low >= _LONGEST_FUSION else min(max(1, 2 * low), len(others))
+            group = [suspect, *others[:count]]
+            seen = self.trials.of(f"{suspect.lead.name} and {counted(count, 'node')} before it", group)
+            if seen.shows:
+                high, found.group, found.shown = count, group, seen
+            else:
+                low = count
+        return low
+
+    def _trim(self, alone: Seen, *, healthy: bool) -> None:
         """The farthest step of the group brought the fault back. It may be the only one at fault."""
         found = self.found
         suspect, partner = found.group[0], found.group[-1]
-        cleared = self._apart is not None and partner in self._apart.tried and found.builds_up
+        cleared = healthy and self._apart is not None and partner in self._apart.tried
         if not cleared:
             single = self.trials.of(f"{partner.lead.name} alone", [partner])
             if single.shows:
-                found.builds_up = False
                 self._convict(partner, single)
                 return
             cleared = single.outcome == "fine"

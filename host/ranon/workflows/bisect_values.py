@@ -126,8 +126,6 @@ def reaches_outputs(trials: Trials, stray: Stray) -> bool:
 
 def overflow(trials: Trials, chosen: Sequence[Step]) -> tuple[str, float] | None:
     """A tensor of these steps that fp16 cannot hold, and its largest value."""
-    if trials.precision != "fp16":
-        return None
     nodes = [node for step in chosen for node in step.nodes]
     tensors = [t for node in nodes for t in (*node.outputs, *node.reads) if t.dtype in (None, "float32")]
     try:

@@ -59,12 +59,14 @@ def _blame(report: Bisection, trials: Trials, found: Found, seen: Seen) -> None:
     nodes = [_describe(node, seen) for step in found.group for node in step.nodes]
     report.culprit, report.together_with = nodes[0], nodes[1:]
     who, where = " and ".join(map(_named, reversed(found.group))), f"on {report.device}"
-    if not trials.failure and (large := numbers.overflow(trials, found.group)):
+    # A large value alone proves nothing: attention masks hold the lowest float, and do no harm.
+    format_at_fault = not trials.failure and numbers.rounding_explains(trials, seen)
+    if format_at_fault and (large := numbers.overflow(trials, found.group)):
         report.cause, found.more_faults = "overflow", False  # Its readers were fed the same large values.
         finding = findings.FP16_OVERFLOW(
             f"fp16 overflows in {who}: {large[0]} reaches {large[1]:.3g}, and fp16 ends at 65,504."
         )
-    elif not trials.failure and numbers.rounding_explains(trials, seen):
+    elif format_at_fault:
         report.cause = "rounding"
         finding = findings.ROUNDING_BUILDS_UP(
             f"Nothing is broken, but fp16 is too coarse for {who}: exact arithmetic on values rounded to "
@@ -95,20 +97,21 @@ def conclude(report: Bisection, trials: Trials, found: Found) -> None:
         return
     suspects = sorted(found.suspects, key=lambda step: trials.steps.position[step.lead])
     report.suspects = [step.lead.name for step in suspects]
-    if found.builds_up and (
-        trials.precision != "fp16" or not found.shown or numbers.rounding_explains(trials, found.shown)
-    ):
+    if found.too_new:
+        model = trials.steps.graph.model
+        opsets = ", ".join(f"{opset.domain or 'opset'} {opset.version}" for opset in model.opset_import)
+        report.cause = "version"
+        finding = findings.ONNX_VERSION_AT_FAULT(
+            f"Any model of IR version {model.ir_version} with {opsets} goes wrong like this; an older one runs."
+        )
+    elif found.builds_up:
         report.cause = "rounding"
         finding = findings.ROUNDING_BUILDS_UP(
-            f"No node is broken. Rounding in {trials.precision} builds up, and passes the tolerance at "
+            f"No node was found broken. Rounding in {trials.precision} builds up, and passes the tolerance at "
             f"{_named(suspects[-1])}."
         )
-        if trials.precision == "fp16" and found.shown:
-            report.confirmed.append("Exact arithmetic on values rounded to fp16 strays about as far.")
-        else:
-            report.not_confirmed.append("That a faultless device of this precision would stray as far.")
     else:
-        report.cause, found.builds_up = "unknown", False
+        report.cause = "unknown"
         where = f" The search ended at {_named(suspects[0])}." if suspects else ""
         if len(suspects) > 1:
             where = f" The search ended among {len(suspects):,} nodes, {_named(suspects[0])} to {_named(suspects[-1])}."
