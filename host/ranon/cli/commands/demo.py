@@ -1,0 +1,41 @@
+import click
+
+from ranon.cli.console import print_error, print_json, show
+from ranon.cli.options import output_options
+
+
+@click.command("demo", short_help="See what ranon does, with no board and no model.")
+@output_options
+def command(as_json: bool) -> int:
+    """Make small models, and run them on this machine and on a simulated Jetson.
+
+    Exits 0 when each case shows what it should.
+    """
+    from rich.text import Text
+
+    from ranon.cli.terminal import Terminal
+    from ranon.records.errors import FINE, MODEL_FAULT, RanonError
+    from ranon.records.result import Result
+    from ranon.reports.bisection import describe_bisection
+    from ranon.reports.result import describe_result
+    from ranon.workflows.demo import demo, demo_folder
+
+    status = FINE
+    with Terminal() as terminal:
+        for number, scene in enumerate(demo(terminal), 1):
+            terminal.clear()
+            outcome = scene.outcome
+            if as_json:
+                print_json(outcome)
+            else:
+                body = (
+                    describe_result(outcome) if isinstance(outcome, Result) else describe_bisection(outcome)
+                )
+                heading = Text(f"{number}. {scene.title}", "bold underline")
+                show(heading, Text(f"$ ranon {scene.command}", "dim"), "", *body, "")
+            if not scene.as_expected:
+                print_error(RanonError(f"Case {number} ({scene.title}) did not show what it should."))
+                status = MODEL_FAULT
+    if not as_json:
+        show(f"The models are in {demo_folder()}.", "Next: ranon run MODEL.onnx --on ssh://user@board")
+    return status
