@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
@@ -19,6 +20,9 @@ from ranon.stages.model import inspect_model
 from ranon.store.bundle import Manifest, is_safe_name, write_bundle
 from ranon.store.bundle_secrets import redact_data, redact_text, secrets_among
 from ranon.store.runs import EVIDENCE_FILE, RESULT_FILE, load_evidence
+
+# A run that failed may have left tensors that its runtime never opens.
+_TENSOR_NAME = re.compile(r".*\.(?:raw|bin|npy|npz)|outputs?\.json")
 
 
 class _Watched(JobEvidence):
@@ -52,6 +56,14 @@ def _plain_files(top: Path) -> Iterator[Path]:
     return (path for path in sorted(top.rglob("*")) if path.is_file())
 
 
+def _is_text(path: Path) -> bool:
+    """A log always is, since its credentials must go whatever else it holds."""
+    with path.open("rb") as file:
+        return path.suffix == ".log" or (
+            path.suffix != ".f64" and not Document(path.name, file.read(4096)).is_binary
+        )
+
+
 def _job_files(
     folder: Path, evidence: Evidence, known: set[str], tensors: bool
 ) -> dict[str, bytes | Path | None]:
@@ -61,13 +73,11 @@ def _job_files(
     members: dict[str, bytes | Path | None] = {}
     for path in _plain_files(folder / "jobs"):
         name = path.relative_to(folder).as_posix()
-        with path.open("rb") as file:
-            is_text = (path.suffix == ".log" and path in judged) or not Document(
-                name, file.read(4096)
-            ).is_binary
         if path.is_symlink() or not is_safe_name(name):
             members[name] = None
-        elif path in outputs or path.suffix in (".f64", ".raw", ".bin", ".npy") or not is_text:
+        elif not _is_text(path) or (
+            path not in judged and (path in outputs or _TENSOR_NAME.fullmatch(path.name))
+        ):
             members[name] = path if tensors or path in judged else None
         else:
             text = path.read_bytes().decode(errors="surrogateescape")

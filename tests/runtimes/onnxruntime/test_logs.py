@@ -151,6 +151,15 @@ def test_a_provider_is_not_a_device(provider, before, ending, verdict):
     assert explained(line(before, "Parse") + listing + ending).verdict == verdict
 
 
+def test_a_missing_provider_is_none_only_where_no_other_could_have_taken_over():
+    warning = "Specified provider 'CoreMLExecutionProvider' is not in available provider names."
+    assert explained(f"{warning}Available providers: 'CPUExecutionProvider'").verdict == "none"
+    assert (
+        explained(f"{warning}Available providers: 'CUDAExecutionProvider, CPUExecutionProvider'").verdict
+        == "unproven"
+    )
+
+
 def test_a_library_that_does_not_load_leaves_the_model_on_the_cpu():
     status = (
         "[ONNXRuntimeError] : 1 : FAIL : Failed to load library libonnxruntime_providers_{}.so with error: "

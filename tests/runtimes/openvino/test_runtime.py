@@ -13,10 +13,17 @@ import ranon
 from ranon.records.errors import LabError, UsageError
 from tests.support import cli
 from tests.support.models import conv_net, node, save_model, tensor, weights
+from tests.support.needs import program
 
 GPU_STANDIN = Path(__file__).parents[2] / "standins" / "intel_gpu"
 QUICK = {"iterations": 20, "warmup": 1}
 NO_CACHE = {"CACHE_DIR": ""}
+EXTENSION = """
+#include <openvino/frontend/extension.hpp>
+#include <openvino/op/relu.hpp>
+using Bar = ov::frontend::OpExtension<ov::op::v0::Relu>;
+OPENVINO_CREATE_EXTENSIONS(std::vector<ov::Extension::Ptr>({std::make_shared<Bar>("Bar")}));
+"""
 
 
 def codes(result):
@@ -124,6 +131,30 @@ def test_an_ir_model_runs_with_its_free_dimension_fixed(tmp_path):
     assert result.facts["cold_load_ms"] > 0
     assert result.facts["loaded_from_cache"] is True
     assert list((tmp_path / "cache").glob("*/*.blob"))
+
+
+def test_an_extension_adds_an_operator_and_enters_the_cache_key(tmp_path):
+    package = Path(importlib.util.find_spec("openvino").origin).parent
+    (tmp_path / "bar.cpp").write_text(EXTENSION)
+    library = tmp_path / "libbar.so"
+    flags = ["-std=c++17", "-shared", "-fPIC", "-DIMPLEMENT_OPENVINO_EXTENSION_API", f"-I{package}/include"]
+    core = next(package.glob("libs/libopenvino.so*"))
+    subprocess.run([program("g++", "g++"), *flags, tmp_path / "bar.cpp", core, "-o", library], check=True)
+    model = save_model(tmp_path / "m.onnx", [node("Bar", ["x"], "y")], [tensor("x", [3])], [tensor("y", [3])])
+    np.save(tmp_path / "x.npy", np.float32([-1, 2, 3]))
+    np.save(tmp_path / "y.npy", np.float32([0, 2, 3]))
+    options = {
+        "runtime": "openvino",
+        "plugin": library,
+        "inputs": tmp_path / "x.npy",
+        "expected": tmp_path / "y.npy",
+    }
+    with ranon.connect() as board:
+        first = board.run(model, **options, **QUICK)
+        library.write_bytes(library.read_bytes() + b"\0")
+        changed = board.run(model, **options, **QUICK)
+    assert first.outputs.status == "match"
+    assert changed.facts["cold_load_ms"] != first.facts["cold_load_ms"]
 
 
 def test_a_quantized_model_reads_back_as_int8(tmp_path):

@@ -78,7 +78,8 @@ def read_assignment(log: str) -> tuple[list[Assigned], bool]:
     groups = list({group[0]: group for group in groups}.values())[:_MOST_PROVIDERS]
     assigned = [a for name, count, nodes in groups for a in (*nodes, *_unnamed(name, len(nodes), count))]
     # A listing by provider is only written when there are several, so a single one means that lines are missing.
-    alone = len(groups) == 1 and log.find("All nodes", max(start, 0)) >= 0 and not some_on_cpu
+    alone = len(groups) == 1 and log.find("All nodes", max(start, 0)) >= 0
+    alone = alone and (groups[0][0] == CPU or not some_on_cpu)
     several = len(groups) > 1 and (not some_on_cpu or any(name == CPU for name, _, _ in groups))
     ended = log.find("Session successfully initialized", max(start, 0)) >= 0
     return assigned, start >= 0 and (alone or (several and ended))

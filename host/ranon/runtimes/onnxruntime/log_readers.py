@@ -45,12 +45,13 @@ def _device_lost(text: str, facts: dict[str, Any]) -> str:
     return log_placement.provider_device(provider, text) or SOME_ACCELERATOR
 
 
-def _without_listing(log: str, lost: bool) -> PlacementClaim | None:
+def _without_listing(log: str, lost: bool, available: str) -> PlacementClaim | None:
     if lost:
         retried = re.findall(r"Falling back to \[([^\][]{0,400})\]", log)
         # TensorRT's provider falls back to CUDA's, which is on the same GPU.
         cuda_left = "tensorrt" in log.lower() and not re.search(r"providers_cuda|(?:create |')CUDAExec", log)
-        if not cuda_left and (not retried or retried[-1].strip("' ") == providers.CPU):
+        others_left = set(re.findall(r"(\w+)ExecutionProvider", available)) - {"CPU", "Azure"}
+        if not cuda_left and not others_left and (not retried or retried[-1].strip("' ") == providers.CPU):
             return PlacementClaim(nothing_on_device=True)
         return PlacementClaim(gap="The log does not show which provider took over.", remedy=_ASK_FOR_VERBOSE)
     if "Some nodes were not assigned" in log or "Memcpy nodes are added" in log:
@@ -75,7 +76,7 @@ def read_log(document: Document) -> Account:
 
     assigned, whole = log_placement.read_assignment(session)
     if not assigned:
-        reading.placement = _without_listing(log, bool(lost))
+        reading.placement = _without_listing(log, bool(lost), facts.get("available", ""))
         if reading.placement:
             account.device = _device_lost(log, facts)
         return account
@@ -106,8 +107,10 @@ def _events(document: Document) -> tuple[list[Any], bool]:
     for line in document.lines:
         try:
             events.append(json.loads(line.rstrip(", ")))
-        except ValueError:
+        except (ValueError, RecursionError):
             continue
+    if not events:
+        raise ValueError("it is not JSON")
     return events, False
 
 
