@@ -5,14 +5,13 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from ranon.graphs import cut_values
 from ranon.graphs.reference import NoReferenceError
 from ranon.judge import findings
 from ranon.records.errors import LabError, UsageError
 from ranon.records.observer import Observer
 from ranon.records.request import make_request
 from ranon.stages.model import open_subject
-from ranon.workflows import bisect
+from ranon.workflows import bisect, bisect_reference
 from tests.support.bisecting import FakeBoard, named, refusing, run_here, scale_output, scaling, skip_net
 from tests.support.hub import minilm
 from tests.support.models import node, save_model, tensor, weights
@@ -27,8 +26,8 @@ def reference_in_this_process(monkeypatch):
         except Exception as error:
             raise NoReferenceError(str(error)) from None
 
-    monkeypatch.setattr(cut_values, "compute_reference", compute)
-    monkeypatch.setattr(bisect, "reference_outputs", lambda path, _, *rest: compute(path, *rest))
+    monkeypatch.setattr(bisect_reference, "compute_reference", compute)
+    monkeypatch.setattr(bisect_reference, "reference_outputs", lambda path, _, *rest: compute(path, *rest))
 
 
 @pytest.fixture
@@ -39,7 +38,7 @@ def path(tmp_path):
 def search(path, board, output=None, max_runs=None, **options):
     case = bisect.open_case(make_request(model=path, **options), output, max_runs)
     report = bisect.search(board, case, Observer())
-    assert report.runs == len(board.requests) <= (max_runs or 15)
+    assert report.runs == len(board.requests) - report.reference_runs <= (max_runs or 15)
     return report
 
 
@@ -330,3 +329,12 @@ def test_a_broken_node_in_fp16_is_not_excused_by_a_mask_beside_it(path):
     skip_net(path, 8, {4: "Add mask", 5: "Softmax"}, constants={"mask": mask})
     report = search(path, FakeBoard(scaling("n5", 3), in_half_precision, precision="fp16"))
     assert (report.culprit.name, codes(report)) == ("n5", ["node-diverges"])
+
+
+def test_another_device_as_the_reference(path, monkeypatch):
+    monkeypatch.delattr(bisect_reference, "compute_reference")
+    monkeypatch.delattr(bisect_reference, "reference_outputs")
+    board = FakeBoard(lambda model: board.requests[-1].device == "gpu" and scaling("n9", -1)(model))
+    report = search(skip_net(path, 20), board, device="gpu", reference_device="cpu", option="fast=1")
+    assert report.culprit.name == "n9"
+    assert [r.options for r in board.requests if r.device == "cpu"] == [{}] * report.reference_runs != []

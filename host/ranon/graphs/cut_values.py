@@ -1,6 +1,6 @@
-"""The values that flow inside a model, by the reference on this host."""
+"""The values that flow inside a model, by the reference."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,28 +8,31 @@ import numpy as np
 from ranon.graphs.cut import Piece, cut_up_to, make_piece
 from ranon.graphs.cut_files import inputs_of, save_model
 from ranon.graphs.cut_steps import Steps
-from ranon.graphs.reference import NoReferenceError, compute_reference
+from ranon.graphs.reference import NoReferenceError
 from ranon.graphs.rules.graph import Tensor
 from ranon.graphs.tensor_files import plain_array
-from ranon.records.model import Tensors
+from ranon.records.model import Inputs, Tensors
+
+# Runs a model file, or raises NoReferenceError.
+Reference = Callable[[Path, Inputs], list[Tensors]]
 
 
 class Values:
-    """Computes what is asked for, with only the nodes that lead to it: a later one may not run here."""
+    """Computes what is asked for, with only the nodes that lead to it: it may not run a later one."""
 
-    def __init__(self, steps: Steps, samples: list[Tensors], plugins: Sequence[Path], folder: Path) -> None:
-        self._steps, self._plugins, self._folder = steps, plugins, folder
+    def __init__(self, steps: Steps, samples: list[Tensors], reference: Reference, folder: Path) -> None:
+        self._steps, self._reference, self._folder = steps, reference, folder
         self._known = [dict(sample) for sample in samples]
 
-    def on_host(self, piece: Piece) -> list[Tensors]:
+    def run(self, piece: Piece) -> list[Tensors]:
         save_model(piece, path := self._folder / "reference.onnx")
-        return compute_reference(path, inputs_of(piece), self._plugins)
+        return self._reference(path, inputs_of(piece))
 
     def of(self, tensors: Sequence[Tensor]) -> list[Tensors]:
         """Sequences and maps are left out."""
         if lacking := [t for t in dict.fromkeys(tensors) if t.name not in self._known[0]]:
             cut = cut_up_to(self._steps, lacking)
-            computed = self.on_host(make_piece(self._steps.graph, cut, self.of(cut.inputs)))
+            computed = self.run(make_piece(self._steps.graph, cut, self.of(cut.inputs)))
             for known, sample in zip(self._known, computed, strict=True):
                 known.update({name: plain_array(array) for name, array in sample.items()})
         return [{t.name: known[t.name] for t in tensors if t.name in known} for known in self._known]
@@ -43,7 +46,7 @@ class Values:
             {n: ours[n].reshape(x.shape).astype(x.dtype) if n in ours else x for n, x in usual.items()}
             for usual, ours in pairs
         ]
-        return self.on_host(make_piece(graph, cut, samples))
+        return self.run(make_piece(graph, cut, samples))
 
     def made_up(self, tensors: Sequence[Tensor]) -> list[Tensors]:
         """Where the reference has no value yet, one of the right type and shape. Zero suits any index."""
@@ -53,4 +56,4 @@ class Values:
                 raise NoReferenceError(f"The type and shape of {tensor.name} cannot be inferred.")
             is_float = tensor.dtype.startswith("float")
             filled[tensor.name] = np.asarray(random.random(tensor.dims) * is_float).astype(tensor.dtype)
-        return [{t.name: known.get(t.name, filled.get(t.name)) for t in tensors} for known in self._known]  # type: ignore[misc]
+        return [{t.name: (filled | known)[t.name] for t in tensors} for known in self._known]

@@ -27,8 +27,11 @@ def side_by_side(pieces: Sequence[Piece]) -> Piece:
         for node in part.node:
             node.input[:] = [name_apart(index, name) for name in node.input]
             node.output[:] = [name_apart(index, name) for name in node.output]
-        for named in (*part.node, *part.input, *part.output, *part.initializer, *part.value_info):
-            named.name = name_apart(index, named.name)
+            node.name = name_apart(index, node.name)
+        for value in (*part.input, *part.output, *part.value_info):
+            value.name = name_apart(index, value.name)
+        for content in part.initializer:
+            content.name = name_apart(index, content.name)
         model.graph.MergeFrom(part)
         for joined, sample in zip(samples, piece.samples, strict=True):
             joined.update({name_apart(index, name): array for name, array in sample.items()})
@@ -49,7 +52,7 @@ def rounded_to_half(graph: Graph, piece: Piece) -> Piece:
         model.graph.node.append(helper.make_node("Cast", [source], [f"{source}:16"], to=TensorProto.FLOAT16))
         model.graph.node.append(helper.make_node("Cast", [f"{source}:16"], [target], to=TensorProto.FLOAT))
 
-    for name in (value.name for value in (*model.graph.input, *model.graph.initializer)):
+    for name in [value.name for value in model.graph.input] + [t.name for t in model.graph.initializer]:
         if is_single(name):
             add_rounding(name, rounded.setdefault(name, f"{name}:rounded"))
     for source in piece.model.graph.node:

@@ -48,6 +48,7 @@ class Bisection(Record):
     culprit: NodeInfo | None = None  # Only ever a node that a run of its own has confirmed.
     problem: Problem | None = None
     runs: int = 0
+    reference_runs: int = 0  # On the board's --reference-device, beside those.
     cause: Cause | None = None
     together_with: list[NodeInfo] = []
     suspects: list[str] = []  # Where the search ended, when there is no culprit.

@@ -55,7 +55,10 @@ def describe_bisection(report: Bisection) -> list[RenderableType]:
         "Together with": [line for node in report.together_with for line in _node(node)],
         "Confirmed": report.confirmed,
         "Not confirmed": report.not_confirmed,
-        "Runs": [str(report.runs)],
+        "Runs": [
+            str(report.runs)
+            + f", and {report.reference_runs} for the reference" * bool(report.reference_runs)
+        ],
         "Written": _reproducer(report.reproducer),
     }
     return [sections(rows), *findings_block(report.findings)]

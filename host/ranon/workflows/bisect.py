@@ -1,5 +1,6 @@
 """`ranon bisect`: from a model that goes wrong on a device to the node at fault."""
 
+import dataclasses
 import functools
 import math
 import os
@@ -13,7 +14,7 @@ from ranon.graphs import cut_files
 from ranon.graphs.cut_steps import Steps, revive_dead_ends
 from ranon.graphs.cut_values import Values
 from ranon.graphs.onnx_file import load_onnx
-from ranon.graphs.reference import NoReferenceError, reference_outputs
+from ranon.graphs.reference import NoReferenceError
 from ranon.graphs.rules.inference import build_graph
 from ranon.judge import findings
 from ranon.judge.outputs import check_outputs
@@ -26,6 +27,7 @@ from ranon.records.request import RunRequest
 from ranon.stages.choose import choose
 from ranon.stages.connection import Connection
 from ranon.stages.model import Subject, inspect_model, open_subject
+from ranon.workflows.bisect_reference import Reference, reference_request
 from ranon.workflows.bisect_search import Search
 from ranon.workflows.bisect_trials import DEFAULT_DEADLINE_S, Runner, Seen, Trials, complaint, failure_of
 from ranon.workflows.bisect_verdict import conclude
@@ -41,6 +43,7 @@ class Case:
     inputs: Inputs
     output: Path | None
     max_runs: int | None
+    on_reference_device: RunRequest | None
 
 
 def _require_free(output: Path, request: RunRequest, subject: Subject) -> None:
@@ -78,10 +81,12 @@ def open_case(request: RunRequest, output: Path | None = None, max_runs: int | N
     if output:
         _require_free(output := output.expanduser().absolute(), request, subject)
     once = request.model_copy(update={"iterations": 1, "warmup": 0, "profile": False})
-    return Case(once, subject, subject.inputs, output, max_runs)
+    return Case(once, subject, subject.inputs, output, max_runs, reference_request(once))
 
 
-def _check(case: Case, outputs: list[Tensors], precision: str | None) -> tuple[OutputCheck, list[Tensors]]:
+def _check(
+    case: Case, reference: Reference, outputs: list[Tensors], precision: str | None
+) -> tuple[OutputCheck, list[Tensors]]:
     """The check of the whole model, and the fewest samples that fail it."""
     request, count = case.request, case.inputs.info.count
     expected, reason = None, None
@@ -90,11 +95,15 @@ def _check(case: Case, outputs: list[Tensors], precision: str | None) -> tuple[O
             raise NoReferenceError(
                 f"The model draws random numbers ({', '.join(ops)}), so no two runs agree."
             )
-        expected = reference_outputs(request.model, case.subject.model, case.inputs, request.plugins)
+        expected = reference.of_whole(case.subject.model, case.inputs)
     except NoReferenceError as error:
         reason = error.reason
     check = functools.partial(
-        check_outputs, precision=precision, tolerance=request.tolerance, reference="the host's CPU"
+        check_outputs,
+        precision=precision,
+        tolerance=request.tolerance,
+        reference="the reference",
+        random_inputs=request.inputs is None,
     )
     whole = check(outputs, expected, count=count, reason=reason)
     if expected and whole.outputs.status == "mismatch":
@@ -137,11 +146,11 @@ def search(runner: Runner, case: Case, observer: Observer) -> Bisection:
         simulated=result.simulated,
         findings=[found for found in result.findings if found.code == findings.NOTHING_ON_DEVICE.code],
     )
-    samples = case.inputs.samples
+    samples, reference = case.inputs.samples, Reference(runner, request, case.on_reference_device)
     if failure:
         report.problem, report.symptom = "fails", failure.message
     else:
-        check, samples = _check(case, whole.outputs or [], report.precision)
+        check, samples = _check(case, reference, whole.outputs or [], report.precision)
         if check.outputs.status == "mismatch":
             report.problem, report.symptom = "diverges", complaint(check)
         elif check.outputs.status == "match":
@@ -153,6 +162,7 @@ def search(runner: Runner, case: Case, observer: Observer) -> Bisection:
     outcome = "fault" if report.problem else "fine"
     report.trials = [TrialRecord(what="the whole model", nodes=nodes, outcome=outcome, detail=report.symptom)]
     report.exit_status = MODEL_FAULT if report.problem or result.verdict == "none" else 0
+    report.reference_runs = reference.board_runs
     if not report.problem:
         return report
 
@@ -166,13 +176,13 @@ def search(runner: Runner, case: Case, observer: Observer) -> Bisection:
     )
     with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as scratch:
         (folder := Path(scratch, "pieces")).mkdir()
-        values = Values(steps, samples, request.plugins, Path(scratch))
+        values = Values(steps, samples, reference.of_piece, Path(scratch))
         trials = Trials(
             runner, request, steps, values, failure, report.precision, folder, observer, limit, report.trials
         )
         found = Search(trials).run()
         conclude(report, trials, found)
-    report.runs = len(report.trials)
+    report.runs, report.reference_runs = len(report.trials), reference.board_runs
     if case.output and found.shown and (found.isolated or found.builds_up):
         report.reproducer = _write(found.shown, case.output)
     return report
@@ -182,6 +192,6 @@ def bisect(board: Connection, case: Case) -> Bisection:
     # Settled once, so that no piece goes to another runtime or device than the whole did.
     runtime, device = choose(case.request, case.subject.model, board.report)
     request = case.request.model_copy(update={"runtime": runtime.name, "device": device})
-    pinned = Case(request, case.subject, case.inputs, case.output, case.max_runs)
+    pinned = dataclasses.replace(case, request=request)
     with board.lease(f"bisect {case.subject.model.name}"):
         return search(functools.partial(pipeline.trial, board), pinned, board.observer)

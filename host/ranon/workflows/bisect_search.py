@@ -122,7 +122,9 @@ class Search:
         rest = [other for other in self.row if other != step]
         without = None
         if rest and step in self.row and self.trials.left:
-            without = self.trials.of(f"all but {name}", rest, freeze=False, ask_host=not self.trials.hangs)
+            without = self.trials.of(
+                f"all but {name}", rest, freeze=False, ask_reference=not self.trials.hangs
+            )
         if without and without.outcome != "fine" and readers:
             # A tensor that is an output is not fused away, and may be of a type that the device cannot give.
             strict = None if self.trials.failure else numbers.strict_tolerance(self.trials)
@@ -172,7 +174,7 @@ class Search:
     def _widen(self, suspect: Step, alone: Seen) -> None:
         """The suspect is fine alone, so the fault needs some of what comes before it."""
         found, name, index = self.found, suspect.lead.name, self.row.index(suspect)
-        if alone.outcome == "fine":
+        if alone.outcome == "fine" and not alone.detail:
             found.confirmed.append(f"The fault appears with {name}, which is fine in a model of its own.")
         else:
             found.not_confirmed.append(f"Whether {name} is fine alone. {alone.detail}")

@@ -112,9 +112,9 @@ class Trials:
             reference="the reference",
         )
 
-    def _feeds(self, tensors: list[Tensor], *, ask_host: bool) -> list[Tensors]:
+    def _feeds(self, tensors: list[Tensor], *, ask_reference: bool) -> list[Tensors]:
         """A failure can be chased on the board's own values or on made-up ones; wrong output cannot."""
-        if ask_host:
+        if ask_reference:
             try:
                 return self.values.of(tensors)
             except NoReferenceError:
@@ -133,14 +133,14 @@ class Trials:
         *,
         freeze: bool = True,
         tolerance: float | None = None,
-        ask_host: bool = True,
+        ask_reference: bool = True,
     ) -> Seen:
         """Runs some steps, fed the reference's own values."""
         if not self.left:
             raise OutOfRunsError
         cut = cut_out(self.steps, chosen, freeze=freeze)
         try:
-            samples = self._feeds(cut.inputs, ask_host=ask_host)
+            samples = self._feeds(cut.inputs, ask_reference=ask_reference)
             expected = None if self.failure else self.values.of(list(cut.outputs))
         except NoReferenceError as error:
             return Seen("other", f"It could not be tried. {error.reason}")
@@ -166,7 +166,7 @@ class Trials:
         path, nodes = self.folder / self.request.model.name, len(piece.model.graph.node)
         inputs = save_inputs(piece, path)
         save_model(piece, path)
-        changes = {"model": path, "inputs": inputs, "shapes": {}, "preprocess": None}
+        changes: dict[str, object] = {"model": path, "inputs": inputs, "shapes": {}, "preprocess": None}
         if {v.name for v in piece.model.graph.input} != {t.name for t in self.steps.graph.inputs}:
             changes["calibration"] = self.request.calibration and inputs  # The user's fits other inputs.
         request = self.request.model_copy(update={**changes, "timeout": self._deadline_s(nodes)})
@@ -185,12 +185,13 @@ class Trials:
             names = [*graph.tensors, *(node.name for node in graph.nodes)]
             same = self.failure is not None and same_failure(self.failure, failure, names)
             return "fault" if same else "other", failure.message
+        off_device = "None of it ran on the device." if done.result.verdict == "none" else None
         if self.failure:
-            return "fine", None
+            return "fine", off_device
         check = self.check(done.outputs or [], expected or [], tolerance)
         if check.outputs.status == "unchecked":
             return "other", check.outputs.reason
-        return ("fine", None) if check.outputs.status == "match" else ("fault", complaint(check))
+        return ("fine", off_device) if check.outputs.status == "match" else ("fault", complaint(check))
 
     def run(
         self, what: str, piece: Piece, expected: list[Tensors] | None, tolerance: float | None = None
@@ -199,6 +200,7 @@ class Trials:
             raise OutOfRunsError
         self.observer.progress(f"Run {len(self.log) + 1}: {what}")
         outcome: Outcome
+        detail: str | None
         try:
             done = self._submit(piece)
         except UsageError as error:  # The options suited the whole model, so it is the cut that does not fit.

@@ -116,7 +116,7 @@ def run_apart(trials: Trials, steps: Sequence[Step]) -> Apart:
 
 
 def reaches_outputs(trials: Trials, stray: Stray) -> bool:
-    """Whether this step's error alone spoils the outputs, or later layers mask it. It takes no board."""
+    """Whether this step's error alone spoils the outputs, or later layers mask it. It takes only the reference."""
     expected = trials.values.of(trials.steps.graph.outputs)
     try:
         return trials.check(trials.values.given(stray.gave), expected).outputs.status == "mismatch"
@@ -133,7 +133,7 @@ def overflow(trials: Trials, chosen: Sequence[Step]) -> tuple[str, float] | None
     except NoReferenceError:
         return None
     stored = {t.name: trials.steps.graph.constants.value(t) for t in tensors if t.constant}
-    for name, array in (item for sample in (*samples, stored) for item in sample.items()):
+    for name, array in [*(item for sample in samples for item in sample.items()), *stored.items()]:
         if array is not None and array.dtype.kind == "f":
             peak = float(np.abs(array[np.isfinite(array)]).max(initial=0))
             if peak > HALF_MAX:
@@ -146,7 +146,7 @@ def rounding_explains(trials: Trials, seen: Seen) -> bool:
     if trials.precision != "fp16" or not (seen.piece and seen.outputs and seen.expected):
         return False
     try:
-        faultless = trials.values.on_host(rounded_to_half(trials.steps.graph, seen.piece))
+        faultless = trials.values.run(rounded_to_half(trials.steps.graph, seen.piece))
     except NoReferenceError:
         return False
     ours, theirs = (trials.check(x, seen.expected, seen.tolerance).outputs for x in (faultless, seen.outputs))

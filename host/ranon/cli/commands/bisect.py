@@ -16,6 +16,7 @@ from ranon.cli import options as shared
     "--max-runs", type=click.IntRange(min=2), metavar="N", help="Default: 15, or more above 512 nodes."
 )
 @shared.model_options
+@click.option("--reference-device", metavar="D", help="Take the right values from this device, not the host.")
 @shared.board_options
 @shared.output_options
 def command(on: str, output: str | None, max_runs: int | None, as_json: bool, **options: Any) -> int:
