@@ -20,7 +20,7 @@ from ranon.records.result import Result
 from ranon.runtimes.registry import runtime_named
 from ranon.stages.bench import BoardRun
 from ranon.stages.choose import choose
-from ranon.stages.conclude import conclude, read_evidence
+from ranon.stages.conclude import read_evidence
 from ranon.stages.connection import Connection
 from ranon.stages.model import Subject, open_subject
 from ranon.stages.reasons import store_reasons
@@ -89,8 +89,10 @@ def trial(board: Connection, request: RunRequest, subject: Subject | None = None
         current.collectable = False
         _gather(current)
         current.runtime.decode(current.evidence)
-        result = conclude(current.evidence)
-        return Trial(result, current.runtime.outputs(current.evidence) if result.status == "ok" else None)
+        reading = read_evidence(current.evidence)
+        result = judge_run(current.evidence, reading)
+        comparable = result.status == "ok" and not reading.outputs_unchecked
+        return Trial(result, current.runtime.outputs(current.evidence) if comparable else None)
 
 
 @contextlib.contextmanager

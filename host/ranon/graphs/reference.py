@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ranon.files.digests import digest_of, file_sha256
+from ranon.files.eviction import evict
 from ranon.files.home import cache_folder
 from ranon.graphs.inputs import samples_sha256
 from ranon.graphs.tensor_files import load_samples, save_samples
@@ -79,18 +80,6 @@ def _fitted(model: ModelInfo, inputs: Inputs) -> Inputs:
     return Inputs(inputs.info, samples)
 
 
-def _evict(folder: Path, limit_bytes: int) -> None:
-    """Removes the least recently used entries. Another run may be doing the same."""
-    with contextlib.suppress(FileNotFoundError):
-        total = 0
-        for entry in sorted(folder.glob("*.npz"), key=lambda entry: entry.stat().st_mtime, reverse=True):
-            size = entry.stat().st_size
-            if total + size > limit_bytes:
-                entry.unlink()
-            else:
-                total += size
-
-
 def _failure(done: subprocess.CompletedProcess[bytes]) -> str:
     if done.returncode < 0:
         return f"ONNX Runtime crashed on this host ({signal.strsignal(-done.returncode)})."
@@ -153,5 +142,5 @@ def reference_outputs(
         outputs = compute_reference(path, inputs, plugins, entry, deadline_s)
     except OSError as error:
         raise NoReferenceError(f"The reference could not be made on this host: {error.strerror}.") from None
-    _evict(entry.parent, cache_bytes)
+    evict(entry.parent, "*.npz", cache_bytes)
     return outputs

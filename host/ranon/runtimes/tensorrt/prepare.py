@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from ranon.files.atomic import write_atomically
 from ranon.files.digests import digest_of, file_sha256
+from ranon.files.eviction import evict
 from ranon.files.home import cache_folder
 from ranon.graphs.inputs import load_inputs
 from ranon.graphs.onnx_file import load_onnx
@@ -18,6 +19,7 @@ from ranon.runtimes.tensorrt import calibration
 from ranon.runtimes.tensorrt.flags import option
 
 T = TypeVar("T")
+_STRIPPED_CACHE_BYTES = 1 << 30
 _METHOD_VERSION = 1  # Raise it when a model or its scales would come out differently.
 
 
@@ -65,6 +67,7 @@ def _without_qdq(run: Run) -> tuple[Path, dict[str, float]]:
 
         model = load_onnx(run.request.model, weights=True)
         scales = calibration.spread_scales(model.graph, strip_qdq(model))
+        evict(path.parent, "*.onnx", _STRIPPED_CACHE_BYTES)
         write_atomically(path, model.SerializeToString())
         return calibration.equal_across_pools(model.graph, scales)
 
