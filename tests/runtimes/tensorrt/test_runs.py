@@ -239,16 +239,18 @@ def test_failures_and_whose_fault_they_are(jetson, tmp_path):
     assert (result.exit_status, result.findings[0].code) == (3, "dla-compiler-missing")
 
 
-@pytest.mark.parametrize(
-    ("version", "module", "device", "words"),
-    [
-        ("8.5.2", "orin-nano", "dla0", "Orin Nano has no DLA"),
-        ("10.3.0", "orin-nx-8gb", "dla1", "one DLA core"),
-    ],
-)
-def test_a_dla_that_cannot_be_used(jetson, tmp_path, version, module, device, words):
-    with pytest.raises(LabError, match=words):
-        jetson(version, module).run(models.all_on_dla(tmp_path), device=device)
+def test_a_module_with_no_dla(jetson, tmp_path):
+    bench = jetson("8.5.2", "orin-nano")
+    engine, _ = built_elsewhere(bench, models.ending_in(tmp_path, "Erf"))
+    with pytest.raises(LabError, match="Orin Nano has no DLA"):
+        bench.run(engine, device="dla0")
+    result = bench.run(engine)
+    assert (result.device, result.verdict, result.placement.on_device) == ("gpu", "full", 3)
+
+
+def test_a_core_number_too_high(jetson, tmp_path):
+    with pytest.raises(LabError, match="one DLA core"):
+        jetson("10.3.0", "orin-nx-8gb").run(models.all_on_dla(tmp_path), device="dla1")
 
 
 def test_doctor(jetson):

@@ -105,6 +105,10 @@ def test_the_summary_of_tensorrt_7():
     assert (latency.count, latency.min, latency.median, latency.p99, latency.p90) == (120, 6.5, 7, 8.25, None)
 
 
+def test_a_list_of_tensorrt_7_that_was_broken_after_a_comma():
+    assert explained(log_7(True).replace("[Shuffle], mean", "[Shuffle],\nmean")).verdict == "partial"
+
+
 def test_a_proposal_is_not_a_placement():
     assert explained(log_10(False, engine=False)).verdict == "unproven"
 

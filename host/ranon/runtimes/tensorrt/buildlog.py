@@ -62,9 +62,14 @@ class _Parser:
         self.section = ""  # The heading that the next lines come under.
         self.last_warning = ""
         self.engine_made = False
+        self.old_gpu_line = ""
 
     def feed(self, message: Message) -> None:
         text = message.text
+        if self.old_gpu_line and not message.level and not text.startswith("&&&& "):
+            self._old_list(f"{self.old_gpu_line} {text}")  # The rest of a list that was wrapped.
+            return
+        self.old_gpu_line = ""
         is_complaint = message.level in ("W", "E")
         if (not is_complaint and (self._heading(text) or self._entry(text))) or self._warning(text):
             self.last_warning = ""
@@ -145,7 +150,7 @@ class _Parser:
         whole = text.endswith(",") or not text
         names = re.findall(r"(\{.*?\}|.+?),(?: |$)", text)
         self.log.gpu_list = [self._on_gpu(name) for name in names]
-        self.section = "GPU" if whole else ""
+        self.section, self.old_gpu_line = "GPU" if whole else "", text
 
     def _warning(self, text: str) -> bool:
         if "DLA" not in text:

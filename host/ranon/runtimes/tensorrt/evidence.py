@@ -107,6 +107,8 @@ def _read_engine(evidence: Evidence, job: JobEvidence, reading: Reading) -> Plac
     # Built with --profilingVerbosity=none, an engine lists its layers with no names.
     if not all(layer.name for layer in layers):
         return PlacementClaim(gap="The engine does not name its layers.", remedy=DETAILED_ENGINE)
+    if evidence.board.details.get("dla_cores") == 0:
+        layers = [EngineLayer(x.name, "gpu") if x.kind == "subgraph" else x for x in layers]
     reading.facts["engine_layers"] = [{"name": layer.name, "type": layer.type} for layer in layers]
     claim = claim_for(layers, evidence.device, build, complete=True)
     if claim.nothing_on_device:
