@@ -85,7 +85,12 @@ def test_binary_files_have_no_text_and_a_serial_log_has():
     for data in (b"\x7fELF\1\1\1", b"!<arch>\nmod.o/", bytes(range(256))):
         assert (Document("x", data).is_binary, Document("x", data).text) == (True, "")
     assert Document("x", b"\0\0\0boot ok\n\0ready\n").text == "boot ok\nready\n"
-    assert text_of(b"Loading\n" * 9 + LOG.encode("utf-16-le")) == "Loading\n" * 9 + LOG
+
+
+def test_utf_16_amid_other_output():
+    for before in ("Loading\n", "Loading\n" * 9, "Loading\n" * 900):
+        assert text_of(before.encode() + LOG.encode("utf-16-le")) == before + LOG
+    assert text_of(f"{LOG}größe".encode("utf-16-le")) == f"{LOG}größe"
 
 
 def test_gzip_is_bounded_and_may_be_cut_but_not_damaged(monkeypatch):

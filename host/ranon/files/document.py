@@ -18,9 +18,16 @@ from ranon.records.units import format_bytes
 MAX_BYTES = 1 << 30
 _CHUNK_BYTES = 1 << 22
 _GZIP = b"\x1f\x8b"
+_WIDE_MARKS = (b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")
 _BINARY_STARTS = (b"\x7fELF", b"!<arch>\n", b"PK\x03\x04")
 _NOT_IN_TEXT = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 _JSON_START = re.compile(r"""^[ \t]*(\{\s*"|\[\s*[{"])""", re.MULTILINE)
+
+
+def _decoded(data: bytes) -> str:
+    """Where only some of a log is UTF-16, that part reads well enough without its NULs."""
+    is_mixed = not data.startswith(_WIDE_MARKS) and 0 not in data[:4]
+    return decode_text(data.replace(b"\0", b"") if is_mixed else data)
 
 
 class Document:
@@ -41,7 +48,7 @@ class Document:
     @cached_property
     def text(self) -> str:
         """What the tool printed, less what pasting added. A leading timestamp may be gone. Empty if binary."""
-        return "" if self.is_binary else clean_paste(decode_text(self.data))
+        return "" if self.is_binary else clean_paste(_decoded(self.data))
 
     @cached_property
     def lines(self) -> list[str]:

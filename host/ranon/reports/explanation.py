@@ -71,11 +71,11 @@ def describe_explanation(explanation: Explanation) -> list[RenderableType]:
         "Latency": parts.latency_lines(explanation.latency_ms),
         "Outputs": parts.output_lines(explanation.outputs),
     }
-    facts = _facts(explanation)
-    return [
-        _headline(explanation),
-        printable(f"{', '.join(explanation.files)} ({', '.join(about)})"),
-        *(["", parts.sections(rows)] if any(rows.values()) else []),
-        *parts.findings_block(explanation.findings),
-        *(["", parts.sections(facts)] if facts else []),
-    ]
+    shown: list[RenderableType] = [_headline(explanation)]
+    shown.append(printable(f"{', '.join(explanation.files)} ({', '.join(about)})"))
+    if any(rows.values()):
+        shown += ["", parts.sections(rows)]
+    shown += parts.findings_block(explanation.findings)
+    if facts := _facts(explanation):
+        shown += ["", parts.sections(facts)]
+    return shown
