@@ -1,117 +1,164 @@
-"""Reads sensors at an interval, and at once on request."""
+"""Reads sensors at an interval, and at once on request.
 
-import importlib
+One thread reads them all, since waking a thread costs more than a read. A slow channel gets a thread of its
+own. When a read hangs, the channel keeps the thread that is stuck in it, and a new one takes over the rest.
+"""
+
+import contextlib
 import threading
 import time
-from typing import Any, Callable, Dict, List, Optional, Union
+from typing import Any, Callable, Dict, List, Optional
 
+from ranon_agent.channel import PATIENCE_S, STALL_S, Channel, Value, discover
 from ranon_agent.home import Plain
-from ranon_agent.sensors.source import Root, Source
 
-# A reading: None where it failed, and False where a slow sensor has nothing new.
-Value = Union[float, bool, None]
-_SLOW_READ_S = 0.005
-_SLOW_READS_IN_A_ROW = 2
+_GUARD_EVERY_S = 0.5
+_POLL_S = 0.002
 
 
-class _Channel:
-    def __init__(self, source: Source, sensor: Plain) -> None:
-        self.source, self.sensor = source, sensor
-        self.error = ""
-        self.latest: Optional[float] = None
-        self.fresh = False
-        self.apart = False  # It has a thread of its own.
-        self._slow_reads = 0
-
-    def read(self) -> None:
-        began = time.monotonic()
-        try:
-            self.latest = self.source.read()
-        except (OSError, ValueError) as error:
-            self.latest, self.error = None, getattr(error, "strerror", None) or str(error)
-        self.fresh = True
-        self._slow_reads = self._slow_reads + 1 if time.monotonic() - began > _SLOW_READ_S else 0
-
-    def take(self) -> Value:
-        fresh, self.fresh = self.fresh, False
-        return self.latest if fresh else False
-
-    @property
-    def is_slow(self) -> bool:
-        return self._slow_reads >= _SLOW_READS_IN_A_ROW or self.sensor["min_interval_s"] > 0
+def _spawn(work: Callable[..., None], *arguments: Any) -> None:
+    threading.Thread(target=work, args=arguments, daemon=True).start()
 
 
-def _discover(sampling: Plain) -> Dict[str, _Channel]:
-    root = Root(sampling["sysroot"])
-    channels: Dict[str, _Channel] = {}
-    for sensor in sampling["sensors"]:
-        kind: Any = importlib.import_module("ranon_agent.sensors." + sensor["source"])
-        earlier = set(channels)
-        for source in kind.discover(sensor, root):
-            if source.name not in earlier:
-                twins = sum(other.source.name == source.name for other in channels.values())
-                channels[f"{source.name}.{twins + 1}" if twins else source.name] = _Channel(source, sensor)
-    return channels
+class _Edge:
+    def __init__(self, asked: float) -> None:
+        self.asked, self.time, self.done = asked, 0.0, threading.Event()
 
 
 class Sampler:
-    """Hands each row, the time and then a Value for each channel, to `emit`."""
+    """Hands each row, the time and then a Value for each channel, to `emit`. Call it from one thread."""
 
     def __init__(self, sampling: Plain, emit: Callable[[List[Value]], None]) -> None:
-        self._channels = _discover(sampling)
-        self._interval_s = sampling["interval_s"]
-        self._emit = emit
-        self._lock = threading.Lock()
-        self._stopped = threading.Event()
+        self._channels = discover(sampling)
+        self._interval_s, self._emit = sampling["interval_s"], emit
+        self._due: Optional[float] = None
+        self._ticks = 0
+        self._edge: Optional[_Edge] = None
+        self._stopped = False
+        self._emitting = threading.Lock()
+        self._alarm = threading.Lock()  # Released to wake the reader; an Event would cost more on every tick.
+        self._alarm.acquire()
+        # The channel being read. Whoever takes it out, the reader or a rescuer, decides what happens next.
+        self._in_hand: List[Channel] = []
+        if self._channels:
+            _spawn(self._read_all, self._in_hand)
 
     def channels(self) -> List[Plain]:
-        return [
-            {
-                "name": name,
-                "quantity": channel.sensor["quantity"],
-                "device": channel.source.device,
-                "path": channel.source.path,
-                "error": channel.error,
-            }
-            for name, channel in self._channels.items()
-        ]
+        return [channel.described() for channel in self._channels]
+
+    def errors(self) -> List[str]:
+        return [channel.error for channel in self._channels]
 
     def latest(self) -> Dict[str, Optional[float]]:
-        return {name: channel.latest for name, channel in self._channels.items()}
-
-    def sample_now(self) -> float:
-        """Reads every channel, slow ones too, and returns the row's time. For the edges of a window."""
-        return self._sample(list(self._channels.values()))
-
-    def _sample(self, due: List[_Channel]) -> float:
-        with self._lock:
-            for channel in due:
-                channel.read()
-            now = round(time.monotonic(), 6)
-            if self._channels and not self._stopped.is_set():
-                self._emit([now, *(channel.take() for channel in self._channels.values())])
-        return now
+        return {channel.name: channel.latest for channel in self._channels}
 
     def start(self) -> None:
+        self._due = time.monotonic() + self._interval_s
+        self._wake()
         if self._channels:
-            threading.Thread(target=self._tick, daemon=True).start()
+            _spawn(self._guard)
 
     def stop(self) -> None:
-        with self._lock:
-            self._stopped.set()
+        with self._emitting:
+            self._stopped = True
+        self._wake()
+        self._ring()
 
-    def _tick(self) -> None:
-        due = time.monotonic()
-        while True:
-            due = max(due + self._interval_s, time.monotonic())
-            if self._stopped.wait(due - time.monotonic()):
+    def sample_now(self) -> float:
+        """Reads every channel and returns the row's time. For the edges of a window."""
+        asked = time.monotonic()
+        while self._channels and not self._stopped:
+            slow = self._ring()
+            give_up = time.monotonic() + PATIENCE_S
+            while time.monotonic() < give_up and any(one.owes(asked) and not one.is_hung for one in slow):
+                time.sleep(_POLL_S)
+            edge = self._edge = _Edge(asked)
+            self._wake()
+            while not edge.done.wait(STALL_S / 2):
+                self._rescue()
+            if not any(one.bell and one not in slow and one.owes(asked) for one in self._channels):
+                return edge.time
+        return round(asked, 6)
+
+    def _rescue(self) -> None:
+        for channel in self._in_hand[:]:
+            if channel.answered < channel.began < time.monotonic() - STALL_S:
+                with contextlib.suppress(ValueError):
+                    bell = threading.Event()
+                    self._in_hand.remove(channel)
+                    channel.bell, self._in_hand = bell, []
+                    _spawn(self._read_all, self._in_hand)
+
+    def _guard(self) -> None:
+        while not self._stopped:
+            time.sleep(_GUARD_EVERY_S)
+            self._rescue()
+
+    def _wake(self) -> None:
+        with contextlib.suppress(RuntimeError):
+            self._alarm.release()
+
+    def _ring(self) -> List[Channel]:
+        bells = [(channel, channel.bell) for channel in self._channels]
+        for _, bell in bells:
+            if bell:
+                bell.set()
+        return [channel for channel, bell in bells if bell]
+
+    def _read_all(self, in_hand: List[Channel]) -> None:
+        while not self._stopped:
+            edge, due, now = self._edge, self._due, time.monotonic()
+            if not edge and (due is None or now < due):
+                self._alarm.acquire(timeout=-1 if due is None else due - now)
+                continue
+            row = self._sweep(in_hand, edge.asked if edge else None)
+            if row is None:
                 return
-            for channel in self._channels.values():
-                if channel.is_slow and not channel.apart:
-                    channel.apart = True
-                    threading.Thread(target=self._read_apart, args=(channel,), daemon=True).start()
-            self._sample([channel for channel in self._channels.values() if not channel.apart])
+            row[0] = now = round(time.monotonic(), 6)
+            with self._emitting:
+                if not self._stopped:
+                    self._emit(row)
+            if edge:
+                self._edge, edge.time = None, now
+                self._ticks, self._due = 1, due and now + self._interval_s
+                edge.done.set()
+            elif due is not None:
+                self._ticks += 1
+                # Ticks that were missed are not made up for.
+                self._due = due + self._interval_s * (1 + max(0.0, now - due) // self._interval_s)
 
-    def _read_apart(self, channel: _Channel) -> None:
-        while not self._stopped.wait(max(self._interval_s, channel.sensor["min_interval_s"])):
+    def _sweep(self, in_hand: List[Channel], asked: Optional[float]) -> Optional[List[Value]]:
+        """None if another thread has taken over meanwhile."""
+        row: List[Value] = [0.0]
+        tick = self._ticks if asked is None else 0
+        for channel in self._channels:
+            bell, resting = channel.bell, tick % channel.every
+            if bell:
+                row.append(channel.take(asked))
+                if not resting and asked is None:
+                    bell.set()
+            elif resting:
+                row.append(False)
+            else:
+                in_hand.append(channel)
+                row.append(channel.read())
+                try:
+                    in_hand.pop()
+                except IndexError:
+                    self._read_apart(channel)
+                    return None
+                if channel.is_slow:
+                    channel.bell = threading.Event()
+                    channel.take(None)
+                    _spawn(self._read_apart, channel)
+        return row
+
+    def _read_apart(self, channel: Channel) -> None:
+        while not channel.bell:  # Its rescuer is about to give it one.
+            time.sleep(_POLL_S)
+        bell, channel.is_slow = channel.bell, True
+        while channel.is_slow and not self._stopped:
+            bell.wait()
+            bell.clear()
             channel.read()
+        channel.bell = None

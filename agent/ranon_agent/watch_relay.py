@@ -16,7 +16,7 @@ from ranon_agent.errors import Refusal
 from ranon_agent.home import Plain
 
 # The reader buffers up to twice this for a host that is slow to read.
-_LONGEST_LINE_BYTES = 128 * 1024
+_LONGEST_LINE_BYTES = 256 * 1024
 
 
 async def _follow_host(requests: Any, patience_s: float, line: socket.socket) -> None:

@@ -1,9 +1,13 @@
 """What every kind of sensor is made of."""
 
+import functools
 import glob
 import os
 import re
-from typing import Callable, Iterator, NamedTuple, Optional, Tuple
+from typing import Callable, FrozenSet, Iterator, NamedTuple, Optional, Tuple
+
+_PAGE_BYTES = 4096
+_MOST_BYTES = 4 << 20  # /proc/interrupts on a large server. A path such as /dev/zero has no end.
 
 
 class Source(NamedTuple):
@@ -38,30 +42,44 @@ def _as_regex(part: str) -> str:
     return "[^/]" if part == "?" or re.fullmatch(r"\[[^]]+\]", part) else re.escape(part)
 
 
+@functools.lru_cache(maxsize=None)
+def _kernel_devices() -> FrozenSet[int]:
+    """sysfs and procfs, where a read fails by itself once the file has gone."""
+    return frozenset(os.stat(path).st_dev for path in ("/sys/kernel", "/proc/self") if os.path.isdir(path))
+
+
 class KeptFile:
     """Reads through a descriptor that stays open, which costs a quarter of opening the file each time."""
 
     def __init__(self, path: str) -> None:
         self._path = path
         self._descriptor: Optional[int] = None
+        self._inode: Optional[int] = None  # Of an ordinary file, which may be replaced or removed unnoticed.
 
     def text(self) -> str:
+        return self.data().decode(errors="replace")
+
+    def data(self, most: int = _MOST_BYTES) -> bytes:
         try:
-            return self._read().decode(errors="replace")
+            descriptor = self._descriptor
+            if descriptor is None or (self._inode and os.stat(self._path).st_ino != self._inode):
+                descriptor = self._open()
+            content = last = os.pread(descriptor, _PAGE_BYTES, 0)
+            # /proc gives whole lines, up to a page at a time.
+            while len(last) > _PAGE_BYTES // 2 and len(content) < most:
+                last = os.pread(descriptor, _PAGE_BYTES, len(content))
+                content += last
         except OSError:
             self.close()
             raise
-
-    def _read(self) -> bytes:
-        if self._descriptor is not None and os.fstat(self._descriptor).st_nlink == 0:
-            self.close()  # It was replaced or removed.
-        if self._descriptor is None:
-            self._descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
-        content = last = os.pread(self._descriptor, 65536, 0)
-        while len(last) > 2048:  # /proc gives about a page at a time.
-            last = os.pread(self._descriptor, 65536, len(content))
-            content += last
         return content
+
+    def _open(self) -> int:
+        self.close()
+        self._descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
+        status = os.fstat(self._descriptor)
+        self._inode = None if status.st_dev in _kernel_devices() else status.st_ino
+        return self._descriptor
 
     def close(self) -> None:
         if self._descriptor is not None:

@@ -9,29 +9,33 @@ from ranon_agent import system
 from ranon_agent.home import Plain
 from ranon_agent.sensors.source import Root, Source
 
-_RESCAN_S = 1.0
+_RESCAN_SHARE, _RESCAN_S = 0.001, 1.0
 
 
 class _Descendants:
-    """Finding them means reading all of /proc, so the list is kept for a while."""
+    """Finding them may mean reading all of /proc, so the list is kept for as long as its cost calls for."""
 
     def __init__(self) -> None:
         self._pids: List[int] = []
-        self._scanned = 0.0
+        self._stale_at = 0.0
+        self.peak_bytes = 0  # The most that they were seen to hold together.
 
     def pids(self) -> List[int]:
-        if time.monotonic() - self._scanned > _RESCAN_S:
-            self.adopt(system.best().descendants(os.getpid()))
+        began = time.monotonic()
+        if began > self._stale_at:
+            self._pids = system.cheapest().descendants(os.getpid())
+            self._stale_at = began + min(_RESCAN_S, (time.monotonic() - began) / _RESCAN_SHARE)
         return self._pids
 
     def adopt(self, pids: List[int]) -> None:
-        self._pids, self._scanned = pids, time.monotonic()
+        self._pids, self.peak_bytes = pids, 0
 
     def usage(self) -> List[Tuple[float, int]]:
         found = []
         for pid in self.pids():
             with contextlib.suppress(OSError):
-                found.append(system.best().usage(pid))
+                found.append(system.cheapest().usage(pid))
+        self.peak_bytes = max(self.peak_bytes, sum(rss for _, rss in found))
         return found
 
 
@@ -44,8 +48,8 @@ def _job_cpu_s() -> float:
 
 
 _READERS: Dict[str, Callable[[], float]] = {
-    "cpu": lambda: system.best().cpu_busy_s(),
-    "memory": lambda: system.best().memory()[1],
+    "cpu": lambda: system.cheapest().cpu_busy_s(),
+    "memory": lambda: system.cheapest().memory()[1],
     "job-cpu": _job_cpu_s,
     "job-memory": lambda: sum(rss for _, rss in descendants.usage()),
 }

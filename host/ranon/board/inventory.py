@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ValidationError
 
+from ranon.board.sensor_checks import check_sensor
 from ranon.files.home import config_folder
 from ranon.files.text import read_text
 from ranon.records.base import UserRecord, first_problem, nearest
@@ -61,11 +62,7 @@ def _checked(spec: BoardSpec) -> BoardSpec:
         if not _LABEL.fullmatch(label):
             raise UsageError(f"{label!r} cannot name a label.", "Use letters, digits and . _ / -.")
     for sensor in spec.sensors:
-        try:
-            re.compile(sensor.pattern or "")
-            re.compile(sensor.label_pattern or "")
-        except re.error as error:
-            raise UsageError(f"The sensor {sensor.name} has a bad pattern: {error}.") from None
+        check_sensor(sensor)
     return spec.model_copy(update={"address": address, "via": via})
 
 

@@ -1,23 +1,74 @@
-"""The sensors that any Linux board may have. Runtimes and the inventory add their own."""
+"""The sensors that any Linux board may have. Runtimes and the inventory add their own.
+
+None of these names a device. A devfreq node or an interrupt line called "gpu" may well be the display's, and a
+counter of the wrong device would be false evidence.
+"""
+
+from collections.abc import Iterator
 
 from ranon.records.sensor import BOARD_CPU, FREE_MEMORY, JOB_CPU, JOB_MEMORY, Sensor
 
 _CPU = "/sys/devices/system/cpu"
+_HWMON = "/sys/class/hwmon/hwmon*"
+# Reading a disk's or a GPU's chip can wake it. The rest repeat the thermal zones.
+_WANTED_CHIP = r"^(?!nvme|drivetemp|amdgpu|nouveau|i915|xe$|acpitz|.*therm)."
+_ACCELERATOR_LINE = r"(?i)\s(\S*(?:gpu|mali|kgsl|[dv]pu|(?<!i)npu|dla\d|galcore|hailo|apex|ethos)\S*)\s*$"
+# The kernel counts CPU time in hundredths of a second, so reading it more often shows only noise.
+_TENTH_S = 0.1
+# Heat changes slowly, and is often read over I2C or from firmware.
+_SECOND_S = 1.0
 
 JOB_SENSORS = (
-    Sensor(name=JOB_CPU, quantity="busy_time", source="usage", path="job-cpu"),
-    Sensor(name=JOB_MEMORY, quantity="memory", source="usage", path="job-memory"),
+    Sensor(name=JOB_CPU, quantity="busy_time", source="usage", path="job-cpu", min_interval_s=_TENTH_S),
+    Sensor(name=JOB_MEMORY, quantity="memory", source="usage", path="job-memory", min_interval_s=_TENTH_S),
 )
 
+
+def _runtime_pm() -> Iterator[Sensor]:
+    for kind, name in (("devfreq/*", "{0}"), ("accel/accel*", "accel{0}")):
+        yield Sensor(
+            name=f"awake_time.{name}",
+            quantity="awake_time",
+            path=f"/sys/class/{kind}/device/power/runtime_active_time",
+            scale=1e-3,
+            min_interval_s=_SECOND_S,
+        )
+
+
+def _hwmon() -> Iterator[Sensor]:
+    for name, quantity, file, scale in (
+        ("temperature", "temperature", "temp", 1e-3),
+        ("power", "power", "power", 1e-6),
+        ("fan", "state", "fan", 1.0),
+    ):
+        yield Sensor(
+            name=name + ".{label}.{1}",
+            quantity=quantity,
+            path=f"{_HWMON}/{file}*_input",
+            label_file="name",
+            label_pattern=_WANTED_CHIP,
+            scale=scale,
+            minimum=-100,
+            min_interval_s=_TENTH_S if quantity == "power" else _SECOND_S,
+        )
+
+
 COMMON_SENSORS = (
-    Sensor(name=BOARD_CPU, quantity="busy_time", source="usage", path="cpu"),
-    Sensor(name=FREE_MEMORY, quantity="memory", source="usage", path="memory"),
-    Sensor(name="clock.cpu{0}", quantity="clock", path=f"{_CPU}/cpufreq/policy*/scaling_cur_freq", scale=1e3),
+    Sensor(name=BOARD_CPU, quantity="busy_time", source="usage", path="cpu", min_interval_s=_TENTH_S),
+    Sensor(name=FREE_MEMORY, quantity="memory", source="usage", path="memory", min_interval_s=_TENTH_S),
+    Sensor(
+        name="clock.cpu{0}",
+        quantity="clock",
+        path=f"{_CPU}/cpufreq/policy*/scaling_cur_freq",
+        scale=1e3,
+        min_interval_s=_TENTH_S,
+    ),
     Sensor(
         name="clock_limit.cpu{0}",
         quantity="clock",
         path=f"{_CPU}/cpufreq/policy*/scaling_max_freq",
         scale=1e3,
+        min_interval_s=_TENTH_S,
     ),
     Sensor(
         name="temperature.{label}",
@@ -27,13 +78,34 @@ COMMON_SENSORS = (
         label_pattern=r"^(?!PMIC)",  # A Jetson's PMIC zone always reads 100 C.
         scale=1e-3,
         minimum=-100,
+        min_interval_s=_SECOND_S,
     ),
-    Sensor(name="throttle.{0}", quantity="count", path=f"{_CPU}/cpu0/thermal_throttle/*_throttle_count"),
+    Sensor(
+        name="throttle.{0}",
+        quantity="count",
+        path=f"{_CPU}/cpu0/thermal_throttle/*_throttle_count",
+        min_interval_s=_SECOND_S,
+    ),
     Sensor(
         name="throttle.{label}",
         quantity="state",
         path="/sys/class/thermal/cooling_device*/cur_state",
         label_file="type",
         label_pattern="cpufreq|devfreq|balanced",  # Not fans, which slow nothing down.
+        min_interval_s=_TENTH_S,
+    ),
+    Sensor(name="clock.{0}", quantity="clock", path="/sys/class/devfreq/*/cur_freq", min_interval_s=_TENTH_S),
+    # As "37@600000000Hz".
+    Sensor(
+        name="load.{0}", quantity="load", path="/sys/class/devfreq/*/load", pattern=r"^(\d+)@", scale=1e-2
+    ),
+    *_runtime_pm(),
+    *_hwmon(),
+    Sensor(
+        name="interrupts.{label}",
+        quantity="count",
+        source="interrupts",
+        pattern=_ACCELERATOR_LINE,
+        min_interval_s=_SECOND_S,
     ),
 )

@@ -1,7 +1,9 @@
 """Sensors as data, and what sampling them gives."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator
 
 from ranon.records.base import Record, UserRecord
 
@@ -52,7 +54,9 @@ class Sensor(UserRecord):
     quantity: Quantity
     path: str = ""
     source: str = "file"  # A module of ranon_agent.sensors.
-    device: str | None = None  # The accelerator that this reading is about.
+    device: Annotated[str, AfterValidator(str.lower)] | None = (
+        None  # The accelerator that this reading is about.
+    )
     pattern: str | None = None  # Its first group is the number. Several matches are summed.
     words: dict[str, float] = {}  # For a file that holds a word.
     scale: float = 1.0  # To the quantity's unit.

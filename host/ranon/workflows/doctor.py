@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from ranon.board.sensor_checks import sensors_not_found
 from ranon.records.board import BoardFacts, BoardReport
 from ranon.records.evidence import JobEvidence
 from ranon.records.finding import Finding
@@ -45,6 +46,7 @@ def _common_findings(board: Connection) -> Iterator[Finding]:
         yield kinds.GOVERNOR_VARIES(f"The CPU governor is {governor}.")
     if waiting := sum(not is_stored(evidence.id) for evidence, _ in left_on(board)):
         yield kinds.RESULTS_WAITING(f"The board holds {counted(waiting, 'run')} not stored on this host.")
+    yield from map(kinds.SENSOR_NOT_FOUND, sensors_not_found(board.spec.sensors, facts.channels))
     if not board.report.simulated:
         yield from _sensor_findings(facts)
 

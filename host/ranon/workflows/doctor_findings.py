@@ -14,6 +14,12 @@ SENSOR_MISSING = FindingKind(
     "The board shows no clocks or no temperatures, so throttling would go unnoticed.",
     "In a container, mount the board's /sys and name it with --sysroot. The inventory can add sensors.",
 )
+SENSOR_NOT_FOUND = FindingKind(
+    "sensor-not-found",
+    "warning",
+    "A sensor in the inventory matches nothing on the board.",
+    "Check its path and patterns. A folder that only root may list, such as debugfs, needs --sudo.",
+)
 DISK_LOW = FindingKind(
     "disk-low",
     "warning",
