@@ -1,5 +1,11 @@
 """Who holds a board, and what its job is doing. Asking takes no lease."""
 
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+
+import grpc
+
 from ranon.board.client import Agent
 from ranon.board.jobs import describe_activity
 from ranon.board.link import Link
@@ -23,3 +29,22 @@ def ask_status(link: Link, resource: str) -> BoardStatus:
 
 def board_status(agent: Agent) -> BoardStatus:
     return agent.call(lambda link: ask_status(link, agent.attachment.resource))
+
+
+@contextlib.contextmanager
+def follow_status(agent: Agent, every_s: float | None, tell: Callable[[BoardStatus], None]) -> Iterator[None]:
+    """Tells the status from a thread of its own, for as long as the present link lasts. None: never."""
+    link, over = agent.link, threading.Event()
+
+    def follow() -> None:
+        while not over.is_set():
+            with contextlib.suppress(grpc.RpcError):  # Whoever else uses the link reports its loss.
+                tell(ask_status(link, agent.attachment.resource))
+            over.wait(every_s)
+
+    if every_s:
+        threading.Thread(target=follow, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()

@@ -13,7 +13,7 @@ from ranon.records.model import Inputs, ModelInfo, Tensors, TensorSpec
 from ranon.records.observer import Observer
 from ranon.records.reading import Reading
 from ranon.records.request import RunRequest
-from ranon.records.sensor import Sensor
+from ranon.records.sensor import Channel, Sensor
 
 
 class Bench(ABC):
@@ -67,6 +67,10 @@ class Runtime(ABC):
     def attach(self, spec: BoardSpec) -> Attachment | None:
         """For an address that only this runtime understands, where the agent runs."""
         return None
+
+    def supply_rails(self, channels: Sequence[Channel]) -> list[str]:
+        """The power channels that add up to the whole board, where this runtime knows them."""
+        return []
 
     def inspect(self, path: Path) -> ModelInfo | None:
         """Describes a model file in this runtime's own format; None for any other file."""

@@ -1,6 +1,7 @@
 """TensorRT, through the board's own trtexec. The board needs neither TensorRT's Python nor numpy."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from ranon.judge.findings import RUNTIME_UNUSABLE
@@ -10,11 +11,12 @@ from ranon.records.finding import Finding
 from ranon.records.job import Job, Step
 from ranon.records.model import ModelInfo, Tensors
 from ranon.records.reading import Reading
+from ranon.records.sensor import Channel
 from ranon.runtimes.base import Bench, Run, Runtime
 from ranon.runtimes.tensorrt import engine_file, survey
 from ranon.runtimes.tensorrt.clocks import parse_power_mode
 from ranon.runtimes.tensorrt.identity import identify
-from ranon.runtimes.tensorrt.sensors import SENSORS
+from ranon.runtimes.tensorrt.sensors import SENSORS, supply_rails
 from ranon.runtimes.tensorrt.versions import spelt
 
 
@@ -32,6 +34,9 @@ class TensorRt(Runtime):
     probe = survey.PROBE
     sensors = SENSORS
     honours = frozenset({"clocks", "power_mode", "calibration", "plugins", "vendor_args", "build_log"})
+
+    def supply_rails(self, channels: Sequence[Channel]) -> list[str]:
+        return supply_rails(channels)
 
     def inspect(self, path: Path) -> ModelInfo | None:
         return engine_file.inspect_engine(path)

@@ -1,0 +1,104 @@
+import contextlib
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ranon.cli.console import print_error, print_json, show
+from ranon.cli.options import output_options, take_board_options
+from ranon.cli.selection import chosen_boards
+from ranon.cli.watching import seconds, watch_options
+from ranon.records.errors import INTERRUPTED, RanonError, worst_status
+
+if TYPE_CHECKING:
+    from ranon.cli.watch_output import Form
+    from ranon.records.watch import WatchSummary
+
+
+class _WithCommand(click.Command):
+    """click drops a `--`, and with it the place where the boards end."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:at])
+        if at == len(args) - 1:
+            raise click.UsageError("No command follows the --.", ctx)
+        ctx.params["argv"] = tuple(args[at + 1 :])
+        return rest
+
+
+@click.command("watch", cls=_WithCommand, short_help="Sample boards' activity, alone or round a command.")
+@click.argument("boards", metavar="[BOARD]... [-- COMMAND]", nargs=-1)
+@click.option(
+    "--for", "duration", metavar="10s", callback=seconds, help="End after this long. Default: never."
+)
+@click.option(
+    "--expect-active", multiple=True, metavar="DEVICE", help="Fail unless DEVICE is seen working. Repeatable."
+)
+@watch_options("1s")
+@click.option("--csv", "as_csv", is_flag=True, help="Print a row for each reading.")
+@output_options
+def command(as_json: bool, as_csv: bool, argv: tuple[str, ...], **options: Any) -> int:
+    """Stream accelerator activity, CPU, memory, clocks, power and temperature, then sum them up.
+
+    With a COMMAND, run it on each board and say which accelerators it woke, for how long, and its peak
+    memory. Watching takes no lease.
+    """
+    from ranon.cli.terminal import Terminal
+    from ranon.cli.watch_output import WatchPrinter
+    from ranon.records.watch import WatchPlan
+    from ranon.workflows.watch import Watch
+
+    if as_json and as_csv:
+        raise click.UsageError("Choose one of --json and --csv.")
+    if any(word != word.encode(errors="replace").decode() for word in argv):
+        raise click.UsageError("The command is not valid UTF-8.")
+    form: Form = "json" if as_json else "csv" if as_csv else "table"
+    boards = chosen_boards(options["boards"], options["select"], take_board_options(options))
+    plan = WatchPlan(
+        _interval_s(options, argv), options["duration"], argv, _devices(options["expect_active"])
+    )
+    statuses = []
+    with Terminal() as terminal:
+        printer = WatchPrinter(form, boards, plan, terminal)
+        with Watch(boards, plan, terminal, printer) as watch:
+            try:
+                terminal.progress("Connecting")
+                watch.serve_to_the_end()
+            except KeyboardInterrupt:
+                statuses.append(INTERRUPTED)
+                watch.stop()
+        printer.finish()
+    for outcome in watch.outcomes():
+        statuses.append(outcome.exit_status)
+        if isinstance(outcome, RanonError):
+            print_error(outcome)
+        else:
+            _print_summary(outcome, form)
+    return worst_status(statuses)
+
+
+def _interval_s(options: dict[str, Any], argv: tuple[str, ...]) -> float:
+    """Round a command a gauge should miss little, and no table scrolls by."""
+    typed = click.get_current_context().get_parameter_source("interval") != click.core.ParameterSource.DEFAULT
+    return 0.1 if argv and not typed else float(options["interval"])
+
+
+def _devices(typed: tuple[str, ...]) -> tuple[str, ...]:
+    devices = tuple(dict.fromkeys(part.strip().lower() for word in typed for part in word.split(",")))
+    if "cpu" in devices or "" in devices:
+        raise click.BadParameter("name an accelerator, such as dla0 or gpu.", param_hint="--expect-active")
+    return devices
+
+
+def _print_summary(summary: "WatchSummary", form: "Form") -> None:
+    from ranon.reports.watch import describe_summary
+
+    if form != "json":
+        with contextlib.redirect_stdout(sys.stderr if form == "csv" else sys.stdout):
+            return show("", *describe_summary(summary))
+    print_json(summary)
+    for finding in summary.findings:
+        if finding.severity == "error":
+            print_error(RanonError(finding.message, finding.fix))
+    return None

@@ -1,0 +1,31 @@
+"""What `ranon watch` finds."""
+
+from ranon.records.finding import FindingKind
+
+COMMAND_FAILED = FindingKind(
+    "command-failed", "error", "The watched command did not end with status 0.", "See its own output."
+)
+DEVICE_STAYED_IDLE = FindingKind(
+    "device-stayed-idle",
+    "error",
+    "A device named by `--expect-active` did no work.",
+    "The program may have fallen back to another device. `ranon explain` reads its log.",
+)
+ACTIVITY_UNPROVEN = FindingKind(
+    "activity-unproven",
+    "error",
+    "`--expect-active` could be neither met nor refuted.",
+    "`ranon doctor` shows which counters can be read. Some need --sudo.",
+)
+WATCH_INTERRUPTED = FindingKind(
+    "watch-interrupted",
+    "warning",
+    "The board was out of reach for part of a watch, and the summary leaves that part out.",
+    "Check the board's power and network.",
+)
+SAMPLES_DROPPED = FindingKind(
+    "samples-dropped",
+    "note",
+    "The board dropped samples that this host did not take in time. Cumulative counters still cover them.",
+    "Use a longer --interval, or read the output sooner.",
+)
