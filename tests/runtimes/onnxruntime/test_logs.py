@@ -151,6 +151,11 @@ def test_a_provider_is_not_a_device(provider, before, ending, verdict):
     assert explained(line(before, "Parse") + listing + ending).verdict == verdict
 
 
+def test_an_old_release_gives_no_count_of_layers():
+    log = line("Node placements") + line("All nodes have been placed on [CUDAExecutionProvider].") + ENDING
+    assert (explained(log).verdict, explained(log).placement.unit) == ("full", "subgraph")
+
+
 def test_a_missing_provider_is_none_only_where_no_other_could_have_taken_over():
     warning = "Specified provider 'CoreMLExecutionProvider' is not in available provider names."
     assert explained(f"{warning}Available providers: 'CPUExecutionProvider'").verdict == "none"
