@@ -253,6 +253,9 @@ def test_quantized_groups_stay_whole(path, tmp_path, fault):
 
     report = search(path, FakeBoard(whole_groups, fault, precision="int8"), tmp_path / "small.onnx")
     assert (report.culprit.name, report.cause) == ("conv2", "node")
+    assert any("int8 is too coarse" in said for said in report.not_confirmed) == (
+        report.problem == "diverges"
+    )
     assert [op for op in ops(tmp_path / "small.onnx") if not op.endswith("Linear")] == ["Conv", "Relu"]
 
 

@@ -85,6 +85,8 @@ def _blame(report: Bisection, trials: Trials, found: Found, seen: Seen) -> None:
             report.not_confirmed.append(
                 "Whether a sum or a square overflows fp16 inside it: try --precision fp32."
             )
+    if not trials.failure and trials.precision not in ("fp16", "fp32"):
+        report.not_confirmed.append(f"Whether this is a bug, or {trials.precision} is too coarse here.")
     report.findings.insert(0, finding)
     if found.more_faults:
         report.findings.append(findings.ANOTHER_FAULT(f"The model still shows the fault without {who}."))
