@@ -26,7 +26,7 @@ from ranon.stages.model import Subject, open_subject
 from ranon.stages.reasons import store_reasons
 from ranon.stages.reference import check_run
 from ranon.store.bundle_secrets import mask_environment
-from ranon.store.runs import draft, save_run
+from ranon.store.runs import draft, is_stored, save_run
 
 
 class Interrupted(KeyboardInterrupt):
@@ -42,20 +42,19 @@ def connect(on: str, options: Mapping[str, Any], observer: Observer) -> Connecti
 
 def run(board: Connection, request: RunRequest, subject: Subject | None = None) -> Result:
     """A model's fault is a stored result. Bad usage, or a lab's fault before the board answers, is raised."""
-    subject = subject or open_subject(request)
-    with _begun(board, request, subject) as current:
+    with _begun(board, request, subject or open_subject(request)) as current:
         try:
             _gather(current)
+            current.evidence.sent_bytes, board.agent.sent_bytes = board.agent.sent_bytes, 0
+            return finish(board, current.evidence, current.folder, current.used_inputs)
         except KeyboardInterrupt:
-            if not current.jobs:
+            if not current.jobs or is_stored(current.id):
                 raise
-            raise Interrupted(finish(board, current.evidence, current.folder, current.used_inputs)) from None
-        current.evidence.sent_bytes, board.agent.sent_bytes = board.agent.sent_bytes, 0
-        return finish(board, current.evidence, current.folder, current.used_inputs)
+            raise Interrupted(finish(board, current.evidence, current.folder, None)) from None
 
 
 def finish(board: Connection, evidence: Evidence, folder: Path, inputs: Inputs | None) -> Result:
-    """All that follows the board's work. `runs collect` enters here."""
+    """All that follows the board's work. `runs collect` enters here. Without `inputs`, no reference is sought."""
     runtime = runtime_named(evidence.runtime)
     runtime.decode(evidence)
     mask_environment(folder, board.spec.env)
@@ -99,6 +98,7 @@ def trial(board: Connection, request: RunRequest, subject: Subject | None = None
 def _begun(board: Connection, request: RunRequest, subject: Subject) -> Iterator[BoardRun]:
     choice = choose(request, subject.model, board.report)
     with board.lease(subject.model.name) as token, draft() as folder:
+        board.refresh()
         current = BoardRun(board, token, folder, request, subject, choice)
         try:
             yield current

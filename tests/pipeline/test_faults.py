@@ -10,6 +10,7 @@ import pexpect
 import pytest
 from onnx import TensorProto, helper
 
+import ranon as api
 from tests.support.cli import RANON, ranon
 from tests.support.jobs import Background, job_processes, jobs_on, wait_for_activity, wait_until
 from tests.support.models import node, save_model, tensor, weights
@@ -179,3 +180,35 @@ def test_sudo_asks_for_the_password_and_cancelling_kills_roots_children(sudo_boa
     wait_until(lambda: not job_processes(sudo_board.agent_home), "root's children to end", 10)
     ranon("board", "clean", sudo_board.address)
     assert not sudo_board.agent_home.exists()
+
+
+def test_a_note_that_this_host_did_not_write_names_none_of_its_files(
+    conv_model, agent_home, monkeypatch, tmp_path
+):
+    def fail(*arguments):
+        raise OSError("the host's disk is full")
+
+    monkeypatch.setattr("ranon.pipeline.save_run", fail)
+    with pytest.raises(OSError, match="disk is full"):
+        api.run(conv_model, iterations=1)
+    other_host = {"RANON_HOME": str(tmp_path / "other")}
+    assert (
+        ranon("runs", "collect", "local", "--json", env=other_host).record["outputs"]["status"] == "unchecked"
+    )
+    assert ranon("runs", "collect", "local", "--json").record["outputs"]["status"] == "match"
+    assert jobs_on(agent_home) == []
+
+
+def test_an_interruption_while_outputs_are_checked_keeps_the_measurement(conv_model, agent_home, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("ranon.stages.reference.reference_outputs", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        api.run(conv_model, iterations=4)
+    (result,) = stored()
+    assert (result["latency_ms"]["count"], result["outputs"]["status"], jobs_on(agent_home)) == (
+        4,
+        "unchecked",
+        [],
+    )

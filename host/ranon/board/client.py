@@ -44,6 +44,7 @@ class Agent:
         self.launch = wire.Launch(env=spec.env, setup=spec.setup, python=spec.python, sudo=spec.sudo)
         self._transport = open_transport(attachment.address, attachment.via, observer)
         self._mending = threading.Lock()
+        self._closed, self._gave_up = False, 0.0
         observer.progress(f"Connecting to {name}")
         self._open(_CONNECT_S)
 
@@ -63,6 +64,10 @@ class Agent:
         self.launch.login_env.update({k: v for k, v in login.env.items() if _is_utf8(k + v)})
 
     def close(self) -> None:
+        self._closed = True
+        self._hang_up()
+
+    def _hang_up(self) -> None:
         self.link.close()
         self._transport.close()
 
@@ -83,17 +88,21 @@ class Agent:
             self._mend(link)
 
     def _mend(self, broken: Link) -> None:
+        asked = time.monotonic()
         with self._mending:
             if self.link is not broken:
                 return None
-            self.close()
-            self.observer.progress(f"Reconnecting to {self.name}")
-            give_up = max(broken.last_heard + _MEND_WITHIN_S, time.monotonic() + _SHORTEST_TRY_S)
-            while (left_s := give_up - time.monotonic()) > 0.5:
-                try:
-                    return self._open(left_s)
-                except LinkError:
-                    time.sleep(min(0.5, max(0.0, give_up - time.monotonic())))
+            # Another thread that failed while this one waited has tried for both.
+            if not self._closed and self._gave_up < asked:
+                self._hang_up()
+                self.observer.progress(f"Reconnecting to {self.name}")
+                give_up = max(broken.last_heard + _MEND_WITHIN_S, asked + _SHORTEST_TRY_S)
+                while (left_s := give_up - time.monotonic()) > 0.5 and not self._closed:
+                    try:
+                        return self._open(left_s)
+                    except LinkError:
+                        time.sleep(min(0.5, max(0.0, give_up - time.monotonic())))
+                self._gave_up = time.monotonic()
         how = "went silent" if broken.went_silent else "was cut"
         raise LinkError(
             f"The link to {self.name} {how} and did not come back.", "Check its power and its network."

@@ -11,6 +11,7 @@ import grpc
 
 from ranon.board.client import Agent
 from ranon.board.link import Link
+from ranon.records.errors import RanonError
 from ranon_agent import wire
 
 # Longer than mending a link takes; short enough that a host which was killed is soon forgotten.
@@ -42,8 +43,9 @@ def leased(agent: Agent, purpose: str) -> Iterator[str]:
 
     def renew() -> None:
         while not done.wait(_RENEW_EVERY_S):
-            with contextlib.suppress(grpc.RpcError):  # Whoever next needs the link or the lease reports it.
-                agent.link["Renew"](lease, timeout=_TTL_S)
+            # It mends the link too, since the host may be busy for minutes with work of its own.
+            with contextlib.suppress(RanonError):  # Whoever next needs the link or the lease reports it.
+                agent.call(lambda link: link["Renew"](lease, timeout=_TTL_S))
 
     lease, done = agent.call(acquire), threading.Event()
     threading.Thread(target=renew, daemon=True).start()

@@ -122,8 +122,6 @@ class Evidence(Record):
     format_version: int = Field(FORMAT_VERSION, alias="schema")
     id: str = Field(pattern=r"^\w+$")  # It names a folder.
     created: str  # UTC, ISO 8601, by the host's clock.
-    origin: str = ""  # The store that started the run.
-    resource: str = "board"  # What its lease covered.
     ranon_version: str = ""
     request: RunRequest
     board: BoardInfo

@@ -20,8 +20,9 @@ from ranon.records.request import RunRequest
 from ranon.runtimes.base import Bench, Run, Runtime
 from ranon.stages.connection import Connection
 from ranon.stages.model import Subject, inputs_for
+from ranon.stages.notes import write_note
 from ranon.stages.survey import board_conditions
-from ranon.store.runs import job_folder, new_run_id, store_id
+from ranon.store.runs import job_folder, new_run_id
 
 _MEASURE_TIMEOUT_S = 600.0
 _BUILD_TIMEOUT_S = 7200.0  # TensorRT can take an hour on a small Jetson.
@@ -48,7 +49,7 @@ class BoardBench(Bench):
         return _MEASURE_TIMEOUT_S
 
     def _note(self) -> str:
-        return ""
+        return write_note(self._agent.attachment.resource, None)
 
     def submit(self, job: Job) -> JobEvidence:
         job_id = f"{self.id}.{len(self._job_ids):03}.{job.name}"
@@ -106,8 +107,6 @@ class BoardRun(BoardBench, Run):
         self.evidence = Evidence(
             id=self.id,
             created=timestamp(),
-            origin=store_id(),
-            resource=connection.agent.attachment.resource,
             ranon_version=version("ranon"),
             request=request,
             board=self.report.board,
@@ -153,7 +152,7 @@ class BoardRun(BoardBench, Run):
 
     def _note(self) -> str:
         self.evidence.sent_bytes = self._agent.sent_bytes
-        return self.evidence.model_dump_json(exclude={"jobs"}) if self.collectable else ""
+        return write_note(self._agent.attachment.resource, self.evidence if self.collectable else None)
 
     def _preliminaries(self) -> list[Step]:
         readable = [channel for channel in self.facts.channels if not channel.error]

@@ -1,6 +1,7 @@
 """A connected board: its agent, what it is, and the lease on it."""
 
 import contextlib
+import time
 from collections.abc import Iterator
 from typing import Self
 
@@ -10,6 +11,8 @@ from ranon.records.board import Attachment, BoardSpec
 from ranon.records.observer import Observer
 from ranon.runtimes.registry import all_runtimes
 from ranon.stages.survey import all_sensors, survey_board, whole_probe
+
+_FRESH_FOR_S = 5.0
 
 
 def _attachment(spec: BoardSpec) -> Attachment:
@@ -24,16 +27,22 @@ class Connection:
         self.agent = Agent(name, spec, _attachment(spec), observer)
         self._token: str | None = None
         try:
-            self.survey()
+            self._survey()
         except BaseException:
             self.close()
             raise
 
-    def survey(self) -> None:
+    def refresh(self) -> None:
+        """After a wait, or on a connection that is kept, the board's settings may no longer be those first seen."""
+        if time.monotonic() - self._surveyed > _FRESH_FOR_S:
+            self._survey()
+
+    def _survey(self) -> None:
         self.facts = self.agent.describe(whole_probe(), self.sensors)
         self.report = survey_board(
             self.name, self.spec, self.facts, simulated=self.agent.attachment.simulated
         )
+        self._surveyed = time.monotonic()
 
     @contextlib.contextmanager
     def lease(self, purpose: str) -> Iterator[str]:

@@ -60,7 +60,7 @@ def check_run(
     reference, reason, complaints = None, None, []
     try:
         if inputs is None:
-            raise NoReferenceError("The run's inputs are not on this host.")
+            raise NoReferenceError("The run was interrupted, or its inputs are not on this host.")
         reference = _reference(evidence, inputs, actual[0], on_device)
     except (NoReferenceError, RanonError) as error:
         reason = str(error)

@@ -31,14 +31,6 @@ def new_run_id() -> str:
     return secrets.token_hex(6)
 
 
-def store_id() -> str:
-    """Tells this store's runs from another host's on a shared board."""
-    path = data_folder() / "store-id"
-    if not path.exists():
-        write_atomically(path, secrets.token_hex(8))
-    return path.read_text()
-
-
 def job_folder(run_folder: Path, job_name: str) -> Path:
     return run_folder / "jobs" / Path(job_name).name
 

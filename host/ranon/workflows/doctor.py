@@ -16,9 +16,9 @@ from ranon.runtimes.registry import runtimes_of
 from ranon.stages.bench import BoardBench
 from ranon.stages.connection import Connection
 from ranon.stages.survey import board_conditions
-from ranon.store.runs import draft, is_stored
+from ranon.store.runs import draft
 from ranon.workflows import doctor_findings as kinds
-from ranon.workflows.collect import left_on
+from ranon.workflows.collect import uncollected
 
 _LOW_DISK_BYTES = 300 << 20
 
@@ -44,7 +44,7 @@ def _common_findings(board: Connection) -> Iterator[Finding]:
     governor = board_conditions(facts)["governor"]
     if governor not in (None, "performance", "userspace"):
         yield kinds.GOVERNOR_VARIES(f"The CPU governor is {governor}.")
-    if waiting := sum(not is_stored(evidence.id) for evidence, _ in left_on(board)):
+    if waiting := uncollected(board):
         yield kinds.RESULTS_WAITING(f"The board holds {counted(waiting, 'run')} not stored on this host.")
     yield from map(kinds.SENSOR_NOT_FOUND, sensors_not_found(board.spec.sensors, facts.channels))
     if not board.report.simulated:
