@@ -1,0 +1,81 @@
+"""One execution of a suite: the matrix, and what became of each cell."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from ranon.records.base import Record
+from ranon.records.errors import BAD_USAGE, FINE, LAB_FAULT, MODEL_FAULT, UNPROVEN, worst_status
+
+FORMAT_VERSION = 1
+# passed, failed, unproven: it has a stored run, which ends in exit status 0, 1 or 4.
+# skipped: it cannot exist. fault: the lab's fault outlasted the retries. error: a bad option or file.
+CellState = Literal["pending", "passed", "failed", "unproven", "skipped", "fault", "error"]
+_EXIT_STATUSES = {"failed": MODEL_FAULT, "error": BAD_USAGE, "fault": LAB_FAULT, "unproven": UNPROVEN}
+
+
+def state_for(exit_status: int) -> CellState:
+    states: dict[int, CellState] = {
+        FINE: "passed",
+        MODEL_FAULT: "failed",
+        BAD_USAGE: "error",
+        UNPROVEN: "unproven",
+    }
+    return states.get(exit_status, "fault")
+
+
+class Fault(Record):
+    """An attempt that the lab spoilt."""
+
+    attempt: int
+    board: str
+    message: str
+
+
+class Cell(Record):
+    index: int = Field(ge=0)
+    model: str  # Its name in the suite, where it is unique.
+    target: str  # What the suite asked for: a board's name, or `any SELECTOR`.
+    board: str | None = None  # Where it ran, or was last tried.
+    device: str | None = None  # As asked. None: the board's default, which the run names.
+    precision: str | None = None
+    state: CellState = "pending"
+    run: str | None = Field(None, pattern=r"^\w+$")  # The id of its stored run.
+    attempt: int = 0  # The attempt that gave the run, or else the last that was begun.
+    reason: str | None = None  # Why it did not pass.
+    faults: list[Fault] = []
+
+    @property
+    def key(self) -> tuple[str, str, str | None, str | None]:
+        """The same in every execution of a suite, whatever else the file gains or loses."""
+        return self.model, self.target, self.device, self.precision
+
+    @property
+    def label(self) -> str:
+        return " ".join(
+            filter(None, [self.model, "on", self.board or self.target, self.device, self.precision])
+        )
+
+    @property
+    def is_finished(self) -> bool:
+        """What is not finished, `--resume` tries again."""
+        return self.state not in ("pending", "fault")
+
+    @property
+    def exit_status(self) -> int:
+        return _EXIT_STATUSES.get(self.state, FINE)
+
+
+class Suite(Record):
+    format_version: int = Field(FORMAT_VERSION, alias="schema")
+    id: str = Field(pattern=r"^\w+$")  # It names a folder.
+    name: str  # The file's `name`, or else its name without the suffix.
+    file: str
+    created: str  # UTC, ISO 8601.
+    finished: str | None = None  # None while it runs, and after an interruption.
+    cells: list[Cell] = []
+    quarantined: dict[str, str] = {}  # The boards that it gave up on, and why.
+
+    @property
+    def exit_status(self) -> int:
+        return worst_status(cell.exit_status for cell in self.cells)

@@ -1,0 +1,78 @@
+"""Stored suites: a folder each. suite.json has the matrix, and cells/ what has changed since it was written.
+
+So the cost of noting one cell does not grow with the suite.
+"""
+
+import contextlib
+import os
+from pathlib import Path
+
+from ranon.files.atomic import write_atomically
+from ranon.files.home import data_folder
+from ranon.records.errors import UsageError
+from ranon.records.suite import FORMAT_VERSION, Cell, Suite
+
+SUITE_FILE = "suite.json"
+
+
+def suite_folder(suite_id: str) -> Path:
+    return data_folder("suites") / suite_id
+
+
+def save_suite(suite: Suite) -> Path:
+    folder = suite_folder(suite.id)
+    (folder / "cells").mkdir(parents=True, exist_ok=True)
+    write_atomically(folder / SUITE_FILE, suite.model_dump_json(indent=1), durable=True)
+    for path in (folder / "cells").glob("*.json"):
+        path.unlink()
+    return folder
+
+
+def save_cell(suite_id: str, cell: Cell) -> None:
+    path = suite_folder(suite_id) / "cells" / f"{cell.index}.json"
+    write_atomically(path, cell.model_dump_json(), durable=True)
+
+
+def load_suite(folder: Path) -> Suite:
+    try:
+        # The cells come first, since saving the suite takes them in and then removes them.
+        changed = {}
+        for path in (folder / "cells").glob("*.json"):
+            with contextlib.suppress(FileNotFoundError):
+                cell = Cell.model_validate_json(path.read_bytes())
+                changed[cell.index] = cell
+        suite = Suite.model_validate_json((folder / SUITE_FILE).read_bytes())
+    except (OSError, ValueError) as error:
+        why = getattr(error, "strerror", None) or "it is damaged, or of a later release"
+        raise UsageError(
+            f"The suite in {folder} cannot be read: {why}.", "Restore it, or delete its folder."
+        ) from error
+    if suite.format_version > FORMAT_VERSION:
+        raise UsageError(f"{folder} was written by a later release of ranon.", "Upgrade ranon to open it.")
+    suite.cells = [changed.get(cell.index, cell) for cell in suite.cells]
+    return suite
+
+
+def list_suites() -> list[Suite]:
+    """Those that open, newest first."""
+    suites = []
+    for folder in data_folder("suites").iterdir():
+        with contextlib.suppress(UsageError):
+            suites.append(load_suite(folder))
+    return sorted(suites, key=lambda suite: suite.created, reverse=True)
+
+
+def find_suite(name: str) -> Path:
+    """The folder of a suite named by its id, a unique prefix of it, or `last`."""
+    word = name.strip().lower()
+    if word == "last":
+        ids = [suite.id for suite in list_suites()[:1]]
+    else:
+        ids = sorted(each for each in os.listdir(data_folder("suites")) if word and each.startswith(word))
+    if len(ids) > 1:
+        raise UsageError(f"Several suites begin with {name}: {', '.join(ids[:5])}.", "Give more of the id.")
+    if not ids:
+        raise UsageError(
+            f"There is no stored suite {name}.", "`ranon suite` prints the id of each that it runs."
+        )
+    return suite_folder(ids[0])
