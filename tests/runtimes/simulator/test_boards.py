@@ -120,6 +120,14 @@ def test_bisect_finds_the_node_that_overflows_in_fp16(tmp_path):
     assert (found["culprit"]["name"], found["problem"], found["simulated"]) == ("square", "diverges", True)
 
 
+def test_a_watcher_sees_the_core_that_a_run_uses(tmp_path):
+    board = "sim://jetson-xavier"
+    run = [*cli.RANON, "run", chain(tmp_path, "Relu"), "--on", board, "--device", "dla1", "--iterations", "3"]
+    summary = cli.ranon("watch", board, "--json", "--expect-active", "dla1", "--", *run).records[-1]
+    assert (summary["simulated"], summary["command_status"]) == (True, 0)
+    assert [summary["activity"][core]["state"] for core in ("dla0", "dla1")] == ["idle", "seen"]
+
+
 def test_doctor_wants_no_vendor_tools():
     done = cli.ranon("doctor", "sim://jetson-xavier", "--json")
     assert (done.record["simulated"], done.codes) == (True, ["simulated"])
