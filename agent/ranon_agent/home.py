@@ -11,7 +11,7 @@ from ranon_agent.errors import Refusal
 Plain = Dict[str, Any]  # A message of the contract, for code that runs without protobuf.
 
 BUNDLE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-FOLDERS = ("agents", "run", "blobs", "partial", "trees", "cache", "jobs")
+FOLDERS = ("agents", "run", "blobs", "partial", "trees", "cache", "jobs", "python")
 
 
 class Home:

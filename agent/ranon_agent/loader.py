@@ -18,8 +18,8 @@ def say(**message: Any) -> None:
     sys.stdout.buffer.flush()
 
 
-def give_up(problem: str, fix: str) -> NoReturn:
-    say(problem=problem, fix=fix)
+def give_up(problem: str, fix: str, incomplete: bool = False) -> NoReturn:
+    say(problem=problem, fix=fix, incomplete=incomplete)
     sys.exit(1)
 
 
@@ -80,6 +80,7 @@ def main(version: str) -> None:
         give_up(
             f"{sys.executable} lacks part of the standard library ({error})",
             "Install the whole of Python 3 on the board, or name another one with --python.",
+            incomplete=True,
         )
     except OSError as error:
         give_up(

@@ -77,12 +77,12 @@ def _cached(name, build):
     return root
 
 
-def _build_arm_root(work, architecture):
+def _busybox_root(work, architecture, suite, packages):
     qemu = program(
         {"arm64": "qemu-aarch64-static", "armhf": "qemu-arm-static"}[architecture], "qemu-user-static"
     )
-    root = _unpack(work, architecture, [_SUITE], ["python3", "libstdc++6", "busybox", "dash"])
-    for folder in ("dev", "proc", "sys", "tmp", "var/tmp"):
+    root = _unpack(work, architecture, [suite], [*packages, "libstdc++6", "busybox"])
+    for folder in ("dev", "proc", "sys", "tmp", "var/tmp", "usr/local"):
         (root / folder).mkdir(parents=True, exist_ok=True)
     shutil.rmtree(root / "usr/share/doc")
     (root / "etc/passwd").write_text(
@@ -92,6 +92,11 @@ def _build_arm_root(work, architecture):
     for applet in _run(qemu, "-L", root, root / "bin/busybox", "--list").split():
         if not os.path.lexists(root / "bin" / applet):
             (root / "bin" / applet).symlink_to("busybox")
+    return root, qemu
+
+
+def _build_arm_root(work, architecture):
+    root, qemu = _busybox_root(work, architecture, _SUITE, ["python3", "dash"])
     # Installing would have compiled the library; without that, each start takes seconds under emulation.
     python = (
         [sys.executable] if sys.version_info[:2] == (3, 11) else [qemu, "-L", root, root / "usr/bin/python3"]
@@ -117,6 +122,11 @@ def arm_root(architecture):
     return _cached(architecture, lambda work: _build_arm_root(work, architecture))
 
 
+def bare_root():
+    """armhf with BusyBox, no Python, and a glibc that is too old for the portable one."""
+    return _cached("bare", lambda work: _busybox_root(work, "armhf", "bullseye", [])[0])
+
+
 def adbd_root():
     """Unpacked, never installed: its package would start a shell without authentication on every interface."""
     native = _run(program("dpkg", "dpkg"), "--print-architecture").strip()
@@ -124,4 +134,4 @@ def adbd_root():
 
 
 if __name__ == "__main__":
-    print(adbd_root(), arm_root("arm64"), arm_root("armhf"), sep="\n")
+    print(adbd_root(), arm_root("arm64"), arm_root("armhf"), bare_root(), sep="\n")

@@ -19,6 +19,10 @@ _TOO_OLD = 93
 _PATIENCE_S = 30.0
 
 
+class NoPythonError(LabError):
+    """The board has no Python that the agent can run on."""
+
+
 @dataclass(frozen=True)
 class Login:
     """`process` now carries the agent's gRPC stream."""
@@ -64,12 +68,13 @@ def _converse(process: Process, program: bytes, board: str) -> Login:
         if reply.get("ready"):
             return Login(process, reply["python"], reply["env"], sent_bytes)
         if reply.get("no_python"):
-            raise LabError(
+            raise NoPythonError(
                 f"{board} has no Python 3.6 or later on its PATH.",
                 "Install python3 there, or name one with --python.",
             )
         if "problem" in reply:
-            raise LabError(f"The agent cannot start on {board}: {reply['problem']}.", reply["fix"])
+            kind = NoPythonError if reply.get("incomplete") else LabError
+            raise kind(f"The agent cannot start on {board}: {reply['problem']}.", reply["fix"])
         content = agent_bundle().zipped()
         sent_bytes += len(content)
         with contextlib.suppress(OSError):
@@ -84,7 +89,8 @@ def _converse(process: Process, program: bytes, board: str) -> Login:
         or noise.decode(errors="replace")
         or f"exit status {status}"
     )
-    raise LabError(
+    # Yocto ships the standard library in parts, and the loader itself may miss one.
+    raise (NoPythonError if "No module named" in said else LabError)(
         f"The agent cannot start on {board}: {said[:300].rstrip('.')}.",
         "Check that this login can run `sh -c python3`.",
     )
@@ -100,7 +106,9 @@ def start_agent(transport: Transport, board: str, *, first: str | None, last: st
     timer.start()
     try:
         return _converse(process, program, board)
-    except BaseException:
+    except BaseException as error:
+        if isinstance(error, NoPythonError):
+            process.wait(5.0)  # Another command follows, which dropbear may drop if this one ends just then.
         process.close()
         raise
     finally:

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.json_format import MessageToDict, ParseDict
 
-from ranon.board.bootstrap import start_agent
+from ranon.board.bootstrap import Login, NoPythonError, start_agent
 from ranon.board.link import Link
+from ranon.board.portable_python import PORTABLE, provide_python
 from ranon.records.board import Attachment, BoardFacts, BoardSpec, Probe
 from ranon.records.errors import LabError, LinkError, RanonError, UsageError
 from ranon.records.observer import Observer
@@ -41,18 +42,32 @@ class Agent:
     def __init__(self, name: str, spec: BoardSpec, attachment: Attachment, observer: Observer) -> None:
         self.name, self.attachment, self.observer = name, attachment, observer
         self.sent_bytes = 0
-        self.launch = wire.Launch(env=spec.env, setup=spec.setup, python=spec.python, sudo=spec.sudo)
+        self._wants_portable = spec.python == PORTABLE
+        python = None if self._wants_portable else spec.python
+        self.launch = wire.Launch(env=spec.env, setup=spec.setup, python=python, sudo=spec.sudo)
         self._transport = open_transport(attachment.address, attachment.via, observer)
         self._mending = threading.Lock()
         self._closed, self._gave_up = False, 0.0
         observer.progress(f"Connecting to {name}")
         self._open(_CONNECT_S)
 
+    def _log_in(self) -> Login:
+        why = f"{self.name} does not hold the portable Python."
+        if not self._wants_portable:
+            own_python = sys.executable if self.attachment.address == "local" else None
+            try:
+                return start_agent(self._transport, self.name, first=own_python, last=self.launch.python)
+            except NoPythonError as error:
+                why = error.message
+        python, sent_bytes = provide_python(self._transport, self.name, why, self.observer)
+        self.sent_bytes += sent_bytes
+        self._wants_portable = True
+        return start_agent(self._transport, self.name, first=python, last=None)
+
     def _open(self, timeout_s: float) -> None:
         self._transport.connect(timeout_s)
         try:
-            own_python = sys.executable if self.attachment.address == "local" else None
-            login = start_agent(self._transport, self.name, first=own_python, last=self.launch.python)
+            login = self._log_in()
             self.link = Link(login.process)
         except BaseException:
             self._transport.close()

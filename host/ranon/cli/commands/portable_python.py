@@ -1,0 +1,53 @@
+from pathlib import Path
+
+import click
+
+from ranon.cli.console import print_json
+from ranon.cli.options import output_options
+from ranon.records.errors import UsageError
+from ranon.records.printable import printable
+
+
+@click.command("portable-python", short_help="Build a Python for boards that have an old one or none.")
+@click.argument("cpu", metavar="armhf|arm64|amd64")
+@click.option(
+    "--mirror", metavar="URL", help="A Debian mirror. Default: $RANON_DEBIAN_MIRROR, or this host's own."
+)
+@click.option(
+    "--archive",
+    type=Path,
+    metavar="FILE",
+    help="Build nothing: take this archive of python-build-standalone, or one built on another host.",
+)
+@output_options
+def command(cpu: str, mirror: str | None, archive: Path | None, as_json: bool) -> None:
+    """Build a relocatable Python from Debian's packages. ranon then sends it to any board that needs it."""
+    from ranon.board.portable_python_archive import ARCHITECTURES, adopt, architecture_of
+    from ranon.board.portable_python_debian import MIRROR_VARIABLE, configured_mirror
+    from ranon.board.portable_python_recipe import build
+    from ranon.cli.terminal import Terminal
+    from ranon.records.base import nearest
+    from ranon.records.units import format_bytes
+
+    architecture = architecture_of(cpu)
+    if architecture is None:
+        raise UsageError(f"There is no portable Python for {cpu}.", nearest(cpu, list(ARCHITECTURES)))
+    if archive and mirror:
+        raise UsageError("--archive needs no mirror.", "Give only one of the two.")
+    if archive:
+        path = adopt(architecture, archive.expanduser())
+    elif url := mirror or configured_mirror():
+        with Terminal() as terminal:
+            path = build(architecture, url, terminal)
+    else:
+        raise UsageError(
+            "No Debian mirror is set on this host.",
+            f"Give the address of any, which ends in /debian, with --mirror or {MIRROR_VARIABLE}.",
+        )
+    size = path.stat().st_size
+    if as_json:
+        print_json({"architecture": architecture, "path": str(path), "size_bytes": size})
+    else:
+        click.echo(
+            printable(f"Made {path} ({format_bytes(size)}). Boards that need it get it when you connect.")
+        )
