@@ -14,6 +14,7 @@ from ranon_agent.home import Home, hand_back, remove, size_of
 
 # A verified blob gets this as its modification time. Any write changes it, so it is never hashed needlessly.
 _VERIFIED = 1_000_000_000
+PIECE_BYTES = 1 << 20
 _SPARE_BYTES = 4 << 20
 _DEFAULT_QUOTA_BYTES = 8 << 30
 
@@ -49,10 +50,16 @@ class Blobs:
         os.utime(path, (time.time(), _VERIFIED))
         return True
 
-    def received(self, sha256: str) -> int:
-        """How much of an interrupted upload is already here."""
-        path = self._home.entry("partial", sha256)
-        return os.path.getsize(path) if os.path.exists(path) else 0
+    def received(self, sha256: str, size: int) -> int:
+        """How much of an unfinished upload is here, with no gap."""
+        try:
+            with open(self._home.entry("partial", sha256), "rb") as file:
+                length = file.seek(0, os.SEEK_END)
+                file.seek(size)
+                marks = file.read()
+        except FileNotFoundError:
+            return 0
+        return min(size, (len(marks) - len(marks.lstrip(b"\1"))) * PIECE_BYTES if marks else length)
 
     def admit(self, path: str, sha256: str) -> None:
         os.chmod(path, 0o555)
@@ -121,6 +128,21 @@ class Blobs:
             remove(self._home.entry(folder, sha256))
 
 
+def store_piece(home: Home, sha256: str, size: int, start: int, offset: int, data: bytes) -> None:
+    """For pieces that come in any order. Past the blob's end, a byte for each piece says whether it is here."""
+    with os.fdopen(os.open(home.entry("partial", sha256), os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
+        before = b"\1" * (start // PIECE_BYTES)
+        past_the_marks = size + size // PIECE_BYTES + 1
+        for at, content in (
+            (past_the_marks, b"\0"),
+            (size, before),
+            (offset, data),
+            (size + offset // PIECE_BYTES, b"\1"),
+        ):
+            file.seek(at)
+            file.write(content)
+
+
 class Incoming:
     """One blob as it arrives. What has come stays on disk, so that a cut upload resumes.
 
@@ -131,6 +153,8 @@ class Incoming:
         self.sha256, self._size, self._blobs = sha256, size, Blobs(home)
         self._path = home.entry("partial", sha256)
         self._file = os.fdopen(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600), "r+b")
+        if os.fstat(self._file.fileno()).st_size > size:
+            self._file.truncate(offset)  # It came in pieces; what lies past the first gap is sent again.
         self._digest = hashlib.sha256()
         while self._file.tell() < offset:
             block = self._file.read(min(1 << 20, offset - self._file.tell()))

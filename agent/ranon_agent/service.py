@@ -7,6 +7,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import threading
 import time
 from typing import Any, Awaitable, Callable, Dict, Optional, TypeVar
@@ -151,10 +152,11 @@ class Service:
         def find() -> wire.BlobList:
             missing = [blob for blob in request.blobs if not self._blobs.has(blob.sha256, blob.size)]
             for blob in missing:
-                blob.offset = min(self._blobs.received(blob.sha256), blob.size)
+                blob.offset = self._blobs.received(blob.sha256, blob.size)
             if missing:
                 self._blobs.make_room(sum(blob.size - blob.offset for blob in missing), pinned)
-            return wire.BlobList(blobs=missing)
+            lane = [sys.executable, "-E", "-S", launching.LAUNCHER, "ranon_agent.lane", self._home.root]
+            return wire.BlobList(blobs=missing, lane_argv=lane)
 
         return await _in_thread(find)
 

@@ -17,6 +17,7 @@ from ranon.records.board import Attachment, BoardFacts, BoardSpec, Probe
 from ranon.records.errors import LabError, LinkError, RanonError, UsageError
 from ranon.records.observer import Observer
 from ranon.records.sensor import Sensor
+from ranon.transports.base import Process
 from ranon.transports.select import open_transport
 from ranon_agent import wire
 
@@ -85,6 +86,10 @@ class Agent:
     def _hang_up(self) -> None:
         self.link.close()
         self._transport.close()
+
+    def start(self, command: str) -> Process:
+        """Another command on the board, over the same login."""
+        return self._transport.start(command)
 
     def call(self, work: Callable[[Link], T]) -> T:
         """Does `work`, and does it again on a new link if the link breaks. It must be safe to repeat."""

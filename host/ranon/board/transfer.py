@@ -3,18 +3,22 @@
 import hashlib
 import io
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from ranon.board.client import Agent
+from ranon.board.lanes import Lanes
 from ranon.board.link import Link
 from ranon.files.digests import file_sha256
 from ranon.records.errors import LabError
 from ranon.records.job import Archive, Blob
 from ranon_agent import wire
+from ranon_agent.blobs import PIECE_BYTES
+from ranon_agent.lane import HEADER
 
 Content = Path | bytes | Blob | Archive
 _CHUNK_BYTES = 256 * 1024
+_WORTH_LANES_BYTES = 12 << 20
 
 
 def _identify(path: str, content: Content) -> wire.JobFile:
@@ -26,51 +30,78 @@ def _identify(path: str, content: Content) -> wire.JobFile:
     return wire.JobFile(path=path, sha256=file_sha256(file), size=file.stat().st_size, unpack=unpack)
 
 
-def _chunks(blob: wire.Blob, content: Path | bytes | Archive) -> Iterator[wire.BlobChunk]:
-    source = content.path if isinstance(content, Archive) else content
-    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
-        file.seek(blob.offset)
-        # At least one, since an empty file is a blob too.
-        for start in range(blob.offset, max(blob.size, blob.offset + 1), _CHUNK_BYTES):
-            size = min(_CHUNK_BYTES, blob.size - start)
-            data = file.read(size)
-            if len(data) < size:
-                raise LabError(f"{source!s} changed while it was being sent.", "Run again.")
-            yield wire.BlobChunk(blob=blob, data=data)
+class _Upload:
+    """Its generators are read by other threads, which would swallow an error; so they keep it in `trouble`."""
+
+    def __init__(self, agent: Agent, token: str, files: Mapping[str, Content]) -> None:
+        self.named = [_identify(path, content) for path, content in files.items()]
+        self.trouble: Exception | None = None
+        self._agent, self._files = agent, files
+        self._paths = {file.sha256: file.path for file in self.named}
+        sizes = {file.sha256: file.size for file in self.named}
+        self._wanted = wire.BlobList(
+            token=token, blobs=[wire.Blob(sha256=h, size=n) for h, n in sizes.items()]
+        )
+
+    def _read(self, blob: wire.Blob, step: int) -> Iterator[tuple[int, bytes]]:
+        path = self._paths[blob.sha256]
+        content = self._files[path]
+        if isinstance(content, Blob):
+            raise LabError(f"{path} is no longer on {self._agent.name}.", "Run again to make it anew.")
+        source = content.path if isinstance(content, Archive) else content
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+            file.seek(blob.offset)
+            # At least one, since an empty file is a blob too, and one that came in pieces must still be verified.
+            for offset in range(blob.offset, max(blob.size, blob.offset + 1), step):
+                data = file.read(length := min(step, blob.size - offset))
+                if len(data) < length:
+                    raise LabError(f"{source!s} changed while it was being sent.", "Run again.")
+                yield offset, data
+
+    def _parts(self, missing: Sequence[wire.Blob], step: int) -> Iterator[tuple[wire.Blob, int, bytes]]:
+        done, total = 0, _remaining(missing)
+        try:
+            for blob in missing:
+                activity = f"Sending {PurePosixPath(self._paths[blob.sha256]).name}"
+                for offset, data in self._read(blob, step):
+                    self._agent.observer.progress(activity, done, total or None)
+                    done += len(data)
+                    self._agent.sent_bytes += len(data)
+                    yield blob, offset, data
+        except (OSError, LabError) as error:
+            self.trouble = error
+
+    def _pieces(self, missing: Sequence[wire.Blob]) -> Iterator[bytes]:
+        for blob in missing:
+            blob.offset -= blob.offset % PIECE_BYTES
+        for blob, offset, data in self._parts(missing, PIECE_BYTES):
+            if data:
+                yield (
+                    HEADER.pack(bytes.fromhex(blob.sha256), blob.size, blob.offset, offset, len(data)) + data
+                )
+
+    def send(self, link: Link) -> None:
+        missing = link["FindMissing"](self._wanted)
+        if _remaining(missing.blobs) >= _WORTH_LANES_BYTES:
+            Lanes(self._agent, missing.lane_argv, self._pieces(missing.blobs)).run(link)
+            missing = link["FindMissing"](self._wanted)
+        if missing.blobs and not self.trouble:
+            parts = self._parts(missing.blobs, _CHUNK_BYTES)
+            link["Upload"](wire.BlobChunk(blob=blob, data=data) for blob, _, data in parts)
+
+
+def _remaining(blobs: Sequence[wire.Blob]) -> int:
+    return sum(blob.size - blob.offset for blob in blobs)
 
 
 def send_files(agent: Agent, token: str, files: Mapping[str, Content]) -> list[wire.JobFile]:
     """Sends what the board lacks. A cut upload goes on from where it stopped."""
-    named = [_identify(path, content) for path, content in files.items()]
-    wanted = {file.sha256: file for file in named}
-    trouble: list[Exception] = []
-
-    def stream(missing: list[wire.Blob]) -> Iterator[wire.BlobChunk]:
-        done, total = 0, sum(blob.size - blob.offset for blob in missing)
-        try:
-            for blob in missing:
-                path = wanted[blob.sha256].path
-                content = files[path]
-                if isinstance(content, Blob):
-                    raise LabError(f"{path} is no longer on {agent.name}.", "Run again to make it anew.")
-                for chunk in _chunks(blob, content):
-                    agent.observer.progress(f"Sending {PurePosixPath(path).name}", done, total)
-                    yield chunk
-                    done += len(chunk.data)
-                    agent.sent_bytes += len(chunk.data)
-        except (OSError, LabError) as error:
-            trouble.append(error)  # gRPC reads this in a thread of its own, and would swallow the error.
-
-    def send(link: Link) -> None:
-        blobs = [wire.Blob(sha256=file.sha256, size=file.size) for file in wanted.values()]
-        if missing := list(link["FindMissing"](wire.BlobList(token=token, blobs=blobs)).blobs):
-            link["Upload"](stream(missing))
-
-    if named:
-        agent.call(send)
-    if trouble:
-        raise trouble[0]
-    return named
+    upload = _Upload(agent, token, files)
+    if files:
+        agent.call(upload.send)
+    if upload.trouble:
+        raise upload.trouble
+    return upload.named
 
 
 def fetch_files(agent: Agent, job_id: str, folder: Path) -> None:
