@@ -6,7 +6,7 @@ from typing import Literal
 
 import click
 
-from ranon.cli.console import print_json
+from ranon.cli.console import print_error, print_json
 from ranon.cli.terminal import Terminal
 from ranon.records.errors import RanonError
 from ranon.records.printable import printable
@@ -76,3 +76,10 @@ class WatchPrinter(WatchListener):
         self._terminal.clear()
         for (board, stream), rest in self._unfinished.items():
             self._write(stream, self._labelled(board, rest))
+
+
+class LossPrinter(WatchListener):
+    """For a log: each board that goes out of reach, and why."""
+
+    def lost(self, view: BoardView, error: RanonError) -> None:
+        print_error(error)

@@ -86,6 +86,12 @@ class BoardView:
     def simulated(self) -> bool:
         return bool(self.report and self.report.simulated)
 
+    @property
+    def supply_w(self) -> float | None:
+        """None unless every supply rail was read."""
+        rails = [self.sample.readings.get(rail) for rail in self.supply_rails] if self.sample else []
+        return sum(filter(None, rails)) if rails and None not in rails else None
+
     def is_fresh(self, now: float) -> bool:
         return (
             not self.error and self.heard_at is not None and now - self.heard_at < self.interval_s + _LATE_S

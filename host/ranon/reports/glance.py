@@ -42,7 +42,7 @@ class Glance:
     memory: float | None  # 0 to 1, in use.
     cpu_clock_hz: float | None  # Of the fastest cluster.
     power_w: float | None
-    power_is_whole: bool  # Otherwise it is the largest of several rails.
+    power_is_whole: bool  # Otherwise it is the largest rail.
     temperature_c: float | None  # Of the hottest zone.
 
     @property
@@ -80,14 +80,13 @@ def glance(view: BoardView) -> Glance:
     readings = view.sample.readings if view.sample else {}
     board = view.report.board if view.report else None
     cores, free = readings.get(BOARD_CPU), readings.get(FREE_MEMORY)
-    supply, rails = [readings.get(rail) for rail in view.supply_rails], _values(view, "power")
-    is_whole = bool(supply) and None not in supply
+    supply_w, rails = view.supply_w, _values(view, "power")
     return Glance(
         devices={name: _device(view, name) for name in (view.sample.devices if view.sample else ())},
         cpu=min(1.0, cores / board.cpu_count) if cores is not None and board and board.cpu_count else None,
         memory=1 - free / board.memory_bytes if free is not None and board and board.memory_bytes else None,
         cpu_clock_hz=max(_values(view, "clock", "clock.cpu"), default=None),
-        power_w=sum(filter(None, supply)) if is_whole else max(rails, default=None),
-        power_is_whole=is_whole or (len(rails) == 1 and not supply),
+        power_w=max(rails, default=None) if supply_w is None else supply_w,
+        power_is_whole=supply_w is not None,
         temperature_c=max(_values(view, "temperature"), default=None),
     )

@@ -1,0 +1,61 @@
+import re
+from typing import Any
+
+import click
+
+from ranon.cli.options import debug_option, take_board_options
+from ranon.cli.selection import chosen_boards
+from ranon.cli.watching import watch_options
+from ranon.records.errors import UsageError
+
+_LOOPBACK = "127.0.0.1"
+_STATUS_EVERY_S = 5.0
+
+
+def _address(_: click.Context, __: click.Parameter, value: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:(?:\[([^]]+)\]|([^:]*)):)?([0-9]{1,5})", value.strip())
+    if not match or int(match[3]) > 65535:
+        raise click.BadParameter("write HOST:PORT, as in 127.0.0.1:9753 or [::1]:9753.")
+    return match[1] or match[2] or _LOOPBACK, int(match[3])
+
+
+@click.command("exporter", short_help="Serve boards' metrics to Prometheus.")
+@click.argument("boards", metavar="[BOARD]...", nargs=-1)
+@click.option(
+    "--listen",
+    default=f"{_LOOPBACK}:9753",
+    metavar="HOST:PORT",
+    show_default=True,
+    callback=_address,
+    help="With no HOST, loopback. 0.0.0.0 lets anyone on the network read the metrics.",
+)
+@watch_options("1s")
+@debug_option
+def command(
+    boards: tuple[str, ...], select: tuple[str, ...], listen: tuple[str, int], interval: float, **options: Any
+) -> None:
+    """Serve Prometheus metrics at /metrics, for these boards or for the whole inventory."""
+    from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+
+    from ranon.cli.terminal import Terminal
+    from ranon.cli.watch_output import LossPrinter
+    from ranon.records.units import counted
+    from ranon.records.watch import WatchPlan
+    from ranon.reports.metrics import BoardCollector
+    from ranon.workflows.watch import Watch
+
+    chosen = chosen_boards(boards, select, take_board_options(options), default_all=True)
+    plan, terminal = WatchPlan(interval, persistent=True, status_every_s=_STATUS_EVERY_S), Terminal()
+    watch, registry = Watch(chosen, plan, terminal, LossPrinter()), CollectorRegistry()
+    registry.register(BoardCollector(watch.views))
+    ProcessCollector(registry=registry)
+    host, port = listen
+    shown = f"[{host}]" if ":" in host else host
+    try:
+        server, _ = start_http_server(port, host, registry)
+    except (OSError, UnicodeError) as error:
+        why = getattr(error, "strerror", None) or "that is not a host's name"
+        raise UsageError(f"Cannot listen on {shown}:{port}: {why}.", "Choose another --listen.") from error
+    terminal.notice(f"Serving {counted(len(chosen), 'board')} at http://{shown}:{server.server_port}/metrics")
+    with watch:
+        watch.serve_to_the_end()

@@ -1,0 +1,30 @@
+import sys
+from typing import Any
+
+import click
+
+from ranon.cli.options import debug_option, take_board_options
+from ranon.cli.selection import chosen_boards
+from ranon.cli.watching import watch_options
+from ranon.records.errors import LAB_FAULT, UsageError
+
+_STATUS_EVERY_S = 1.0
+
+
+@click.command("top", short_help="Watch boards live, full screen.")
+@click.argument("boards", metavar="[BOARD]...", nargs=-1)
+@watch_options("1s")
+@debug_option
+def command(boards: tuple[str, ...], select: tuple[str, ...], interval: float, **options: Any) -> int:
+    """Show these boards, or the whole inventory, live: their activity, who holds them and what runs there."""
+    chosen = chosen_boards(boards, select, take_board_options(options), default_all=True)
+    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty() and sys.stderr.isatty()):
+        raise UsageError("ranon top needs a terminal.", "Use `ranon watch` in scripts, or `ssh -t` over SSH.")
+
+    from ranon.cli.top_screen import Top
+    from ranon.records.watch import WatchPlan
+
+    top = Top(chosen, WatchPlan(interval, persistent=True, status_every_s=_STATUS_EVERY_S))
+    with top.boards:
+        top.run()
+    return LAB_FAULT if top.return_code else 0

@@ -1,0 +1,141 @@
+"""What watching costs a board: uv run python -m tests.benchmarks.watch_cost [--quick]
+
+The board is this machine, with a synthetic tree of an AGX Orin's sensors. CPU time is the scheduler's own count
+for every thread of the agent, the sampling process and the relay, so other load changes it little.
+"""
+
+import contextlib
+import itertools
+import os
+import statistics
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import psutil
+
+from ranon import pipeline
+from ranon.board.watching import watch_events
+from ranon.records.observer import Observer
+from ranon.records.watch import WatchPlan
+from tests.support.sensors import orin_tree, sampler_of
+
+_CPU_GOALS = {10: 0.005, 100: 0.025}
+_MEMORY_GOAL_MIB, _GROWTH_GOAL_MIB = 35, 0.5
+_MIB = 1 << 20
+
+
+def _processes(home):
+    found = {}
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get("RANON_AGENT_HOME") == str(home) and process.pid != os.getpid():
+                line = " ".join(process.cmdline())
+                found["agent" if ".daemon" in line else "sampler" if ".watcher" in line else "relay"] = process
+    return found
+
+
+def _cpu_s(process):
+    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")) / 1e9
+
+
+def _memory_mib(processes):
+    return {name: processes[name].memory_info().rss / _MIB for name in ("agent", "sampler")}
+
+
+class _Client:
+    """Reads a watch on a thread, for as long as `reading` is set."""
+
+    def __init__(self, board, hertz):
+        self.rows = self.dropped = 0
+        self.reading, self._stop, started = threading.Event(), threading.Event(), threading.Event()
+        self.reading.set()
+
+        def read():
+            for event in watch_events(board.agent, board.sensors, WatchPlan(1 / hertz), self._stop):
+                self.rows, self.dropped = self.rows + len(event.rows), self.dropped + event.dropped_rows
+                started.set()
+                self.reading.wait()
+
+        self._thread = threading.Thread(target=read)
+        self._thread.start()
+        started.wait()
+        time.sleep(2)
+
+    def close(self):
+        self.reading.set()
+        self._stop.set()
+        self._thread.join()
+
+
+def _report(name, figure, goal, met):
+    print(f"{'ok  ' if met else 'MISS'} {name}: {figure} (goal: {goal})", flush=True)
+    return met
+
+
+def _cpu(board, home, hertz, seconds):
+    with contextlib.closing(_Client(board, hertz)) as client:
+        processes = _processes(home)
+        began, rows, before = time.monotonic(), client.rows, {name: _cpu_s(p) for name, p in processes.items()}
+        time.sleep(seconds)
+        elapsed = time.monotonic() - began
+        shares = {name: (_cpu_s(process) - before[name]) / elapsed for name, process in processes.items()}
+        reached = (client.rows - rows) / elapsed
+    parts = ", ".join(f"{name} {share:.2%}" for name, share in sorted(shares.items()))
+    total, goal = sum(shares.values()), _CPU_GOALS[hertz]
+    figure = f"{total:.2%} of a core ({parts}), {reached:.0f} samples a second"
+    return _report(f"CPU at {hertz} Hz", figure, f"under {goal:.1%}", total < goal)
+
+
+def _memory(board, home, samples, *, reading):
+    with contextlib.closing(_Client(board, 1000)) as client:
+        processes = _processes(home)
+        if not reading:
+            client.reading.clear()
+        time.sleep(samples / 10_000)
+        first, taken = _memory_mib(processes), client.rows
+        if reading:
+            while client.rows - taken < samples:
+                time.sleep(1)
+        else:
+            time.sleep(samples / 1000 * 1.2)
+        last = _memory_mib(processes)
+    total, growth = sum(last.values()), sum(last.values()) - sum(first.values())
+    parts = ", ".join(f"{name} {mib:.1f}" for name, mib in last.items())
+    figure = f"{total:.1f} MiB ({parts}), {growth:+.2f} over {client.rows + client.dropped - taken:,} samples"
+    name = "Memory, client reading" if reading else f"Memory, client not reading ({client.dropped:,} dropped)"
+    met = total < _MEMORY_GOAL_MIB and growth < _GROWTH_GOAL_MIB
+    return _report(name, figure, f"under {_MEMORY_GOAL_MIB} MiB, no growth", met)
+
+
+def _slow_sensor():
+    def mean_gap_s(**others):
+        with sampler_of(0.01, quick=lambda: 1.0, **others) as (sampler, rows):
+            sampler.sample_now()
+            sampler.start()
+            time.sleep(3)
+        gaps = [later[0] - earlier[0] for earlier, later in itertools.pairwise(rows[2:])]
+        return statistics.mean(gaps)
+
+    ratio = mean_gap_s(slow=lambda: time.sleep(0.3) or 1.0, hung=threading.Event().wait) / mean_gap_s()
+    figure = f"{ratio:.2f} times the mean gap between samples without them"
+    return _report("A 300 ms sensor and a hung one, at 100 Hz", figure, "under 1.1", ratio < 1.1)
+
+
+def main():
+    seconds, samples = (10, 10_000) if "--quick" in sys.argv else (30, 100_000)
+    with tempfile.TemporaryDirectory(prefix="ranon-") as scratch:
+        home = Path(scratch, "agent")
+        os.environ.update(RANON_HOME=f"{scratch}/host", RANON_AGENT_HOME=str(home), RANON_LOCK_DIR=scratch)
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        with pipeline.connect("local", {"sysroot": str(orin_tree(Path(scratch, "root")))}, Observer()) as board:
+            print(f"{len(board.facts.channels)} channels, Python {board.facts.python.version}")
+            met = [_cpu(board, home, hertz, seconds) for hertz in _CPU_GOALS]
+            met += [_memory(board, home, samples, reading=reading) for reading in (True, False)]
+    return 0 if all([*met, _slow_sensor()]) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
