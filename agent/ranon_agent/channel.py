@@ -20,7 +20,8 @@ _CUMULATIVE = ("awake_time", "busy_time", "events", "count")
 
 
 class Channel:
-    def __init__(self, name: str, source: Source, sensor: Plain, interval_s: float) -> None:
+    def __init__(self, name: str, column: int, source: Source, sensor: Plain, interval_s: float) -> None:
+        self.column, self._read = column, source.read
         self.name, self.source, self.quantity = name, source, sensor["quantity"]
         self.every = max(1, math.ceil(sensor["min_interval_s"] / interval_s - 1e-6)) if interval_s else 1
         self.error = ""
@@ -34,7 +35,7 @@ class Channel:
     def read(self) -> Optional[float]:
         self.began = began = time.monotonic()
         try:
-            self.latest = self.source.read()
+            self.latest = self._read()
         except Exception as error:  # Whatever one sensor does, the others go on.
             self.latest, self.error = None, getattr(error, "strerror", None) or str(error)
         self.answered = began
@@ -93,5 +94,5 @@ def discover(sampling: Plain) -> List[Channel]:
             readings.add(reading)
             twins = sum(other.source.name == source.name for other in channels.values())
             name = f"{source.name}.{twins + 1}" if twins else source.name
-            channels[name] = Channel(name, source, sensor, sampling["interval_s"])
+            channels[name] = Channel(name, 1 + len(channels), source, sensor, sampling["interval_s"])
     return list(channels.values())

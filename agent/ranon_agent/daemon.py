@@ -1,6 +1,5 @@
 """The agent's process: serves the socket that the relay made, until it is idle or its folder is gone."""
 
-import asyncio
 import os
 import socket
 import sys
@@ -29,6 +28,8 @@ def _drop_unused_bundles(home: Home) -> None:
 
 
 async def _serve(home: Home, listener: socket.socket) -> None:
+    import asyncio
+
     from grpclib.server import Server
 
     from ranon_agent.relay import SOCKET
@@ -43,6 +44,9 @@ async def _serve(home: Home, listener: socket.socket) -> None:
 
 
 def main() -> None:
+    sys.modules["ssl"] = None  # type: ignore[assignment]  # asyncio would load it, unused, for 2 MiB.
+    import asyncio
+
     _use_vendored_libraries()
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, int(sys.argv[2]))
     listener.set_inheritable(False)

@@ -7,13 +7,14 @@ own. When a read hangs, the channel keeps the thread that is stuck in it, and a 
 import contextlib
 import threading
 import time
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Optional, Set
 
 from ranon_agent.channel import PATIENCE_S, STALL_S, Channel, Value, discover
 from ranon_agent.home import Plain
 
 _GUARD_EVERY_S = 0.5
 _POLL_S = 0.002
+_SHORT_WAIT_S = 0.01  # Sleeping is the cheaper way to wait, and an edge can be this late.
 
 
 def _spawn(work: Callable[..., None], *arguments: Any) -> None:
@@ -30,6 +31,10 @@ class Sampler:
 
     def __init__(self, sampling: Plain, emit: Callable[[List[Value]], None]) -> None:
         self._channels = discover(sampling)
+        self._by_period: Dict[int, List[Channel]] = {}
+        for channel in self._channels:
+            self._by_period.setdefault(channel.every, []).append(channel)
+        self._apart: Set[Channel] = set()
         self._interval_s, self._emit = sampling["interval_s"], emit
         self._due: Optional[float] = None
         self._ticks = 0
@@ -84,10 +89,14 @@ class Sampler:
         for channel in self._in_hand[:]:
             if channel.answered < channel.began < time.monotonic() - STALL_S:
                 with contextlib.suppress(ValueError):
-                    bell = threading.Event()
                     self._in_hand.remove(channel)
-                    channel.bell, self._in_hand = bell, []
+                    self._set_apart(channel)
+                    self._in_hand = []
                     _spawn(self._read_all, self._in_hand)
+
+    def _set_apart(self, channel: Channel) -> None:
+        self._apart.add(channel)
+        channel.bell = threading.Event()
 
     def _guard(self) -> None:
         while not self._stopped:
@@ -109,7 +118,10 @@ class Sampler:
         while not self._stopped:
             edge, due, now = self._edge, self._due, time.monotonic()
             if not edge and (due is None or now < due):
-                self._alarm.acquire(timeout=-1 if due is None else due - now)
+                if due is not None and due - now < _SHORT_WAIT_S:
+                    time.sleep(due - now)
+                else:
+                    self._alarm.acquire(timeout=-1 if due is None else due - now)
                 continue
             row = self._sweep(in_hand, edge.asked if edge else None)
             if row is None:
@@ -120,7 +132,7 @@ class Sampler:
                     self._emit(row)
             if edge:
                 self._edge, edge.time = None, now
-                self._ticks, self._due = 1, due and now + self._interval_s
+                self._ticks, self._due = 0, due and now + self._interval_s
                 edge.done.set()
             elif due is not None:
                 self._ticks += 1
@@ -129,26 +141,26 @@ class Sampler:
 
     def _sweep(self, in_hand: List[Channel], asked: Optional[float]) -> Optional[List[Value]]:
         """None if another thread has taken over meanwhile."""
-        row: List[Value] = [0.0]
+        row: List[Value] = [False] * (1 + len(self._channels))
         tick = self._ticks if asked is None else 0
-        for channel in self._channels:
-            bell, resting = channel.bell, tick % channel.every
-            if bell:
-                row.append(channel.take(asked))
-                if not resting and asked is None:
-                    bell.set()
-            elif resting:
-                row.append(False)
-            else:
+        for channel in tuple(self._apart) if self._apart else ():
+            row[channel.column] = channel.take(asked)
+        for every, channels in self._by_period.items():
+            for channel in () if tick % every else channels:
+                bell = channel.bell
+                if bell:
+                    if asked is None:
+                        bell.set()
+                    continue
                 in_hand.append(channel)
-                row.append(channel.read())
+                row[channel.column] = channel.read()
                 try:
                     in_hand.pop()
                 except IndexError:
                     self._read_apart(channel)
                     return None
                 if channel.is_slow:
-                    channel.bell = threading.Event()
+                    self._set_apart(channel)
                     channel.take(None)
                     _spawn(self._read_apart, channel)
         return row
@@ -161,4 +173,5 @@ class Sampler:
             bell.wait()
             bell.clear()
             channel.read()
+        self._apart.discard(channel)
         channel.bell = None

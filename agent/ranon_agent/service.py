@@ -25,7 +25,7 @@ from ranon_agent.leases import Leases
 from ranon_agent.watch_relay import relay_watch
 
 T = TypeVar("T")
-_HEARTBEAT_S = 1.0
+_HEARTBEAT_S = 1.2  # A little longer than a watch is ever quiet.
 _PROGRESS_S = 0.25
 # One large message would cost the agent several times its size in memory.
 _CHUNK_BYTES = 256 * 1024
@@ -103,9 +103,14 @@ class Service:
         return handle
 
     async def heartbeat(self, request: wire.Empty, send: Any) -> None:
+        """Any data shows that the link lives, so there is no beat while other calls are sending."""
+        connection = send.__self__._stream.connection
         while True:
             await send(request)
-            await asyncio.sleep(_HEARTBEAT_S)
+            quiet_s = 0.0
+            while quiet_s < _HEARTBEAT_S:
+                await asyncio.sleep(_HEARTBEAT_S - quiet_s)
+                quiet_s = time.monotonic() - connection.last_data_sent
 
     async def describe(self, request: wire.DescribeRequest) -> wire.Description:
         def ask(task: Plain) -> Any:

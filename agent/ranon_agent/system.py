@@ -126,6 +126,6 @@ def best() -> Union[FromPsutil, FromProc]:
         return FromProc()
 
 
-@functools.lru_cache(maxsize=None)
 def cheapest() -> Union[FromPsutil, FromProc]:
+    """For one thread, since it keeps files open."""
     return FromProc() if os.access("/proc/stat", os.R_OK) else best()

@@ -11,7 +11,7 @@ from typing import Any
 
 from google.protobuf.json_format import ParseDict
 
-from ranon_agent import launching, lock_files, wire
+from ranon_agent import launching, lock_files, watcher, wire
 from ranon_agent.errors import Refusal
 from ranon_agent.home import Plain
 
@@ -42,9 +42,24 @@ async def _pass_on(events: asyncio.StreamReader, send: Any) -> None:
             said = line  # sudo's or Python's own words.
             continue
         event = json.loads(line.decode())
-        await send(ParseDict(event, wire.WatchEvent()))
+        # Rows alone are the usual event, and ParseDict is slow.
+        await send(
+            wire.WatchEvent(**event) if list(event) == ["rows"] else ParseDict(event, wire.WatchEvent())
+        )
         if "outcome" in event:
             return
+
+
+def _run_watcher(task: Plain, line: socket.socket) -> None:
+    with line:
+        try:
+            if not task["argv"] and not (task["launch"]["sudo"] and os.geteuid()):
+                return watcher.watch(task, line.fileno())
+            process = launching.start_task("ranon_agent.watcher", task, line, subprocess.STDOUT)
+        except Exception as error:
+            return line.sendall(f"{type(error).__name__}: {error}\n".encode(errors="replace"))
+    process.wait()
+    return None
 
 
 async def relay_watch(task: Plain, requests: Any, send: Any) -> None:
@@ -53,9 +68,7 @@ async def relay_watch(task: Plain, requests: Any, send: Any) -> None:
         stack.callback(os.close, lock_files.join_watchers(task["resource"]))
         ours, theirs = socket.socketpair()
         stack.enter_context(ours)
-        with theirs:
-            process = launching.start_task("ranon_agent.watcher", task, theirs, subprocess.STDOUT)
-        threading.Thread(target=process.wait, daemon=True).start()
+        threading.Thread(target=_run_watcher, args=(task, theirs), daemon=True).start()
         events, writer = await asyncio.open_unix_connection(sock=ours.dup(), limit=_LONGEST_LINE_BYTES)
         stack.callback(writer.close)
         stack.callback(asyncio.ensure_future(_follow_host(requests, task["patience_s"], ours)).cancel)

@@ -1,7 +1,7 @@
-"""Answers Watch, in a process of its own, so that it can be root and a hung sensor ends with it.
+"""Answers Watch. It talks to the agent's loop over a socket, sending a WatchEvent a line, as JSON.
 
-Its stdout is a socket to the agent, which gets a WatchEvent a line, as JSON. The end of the agent's
-side asks it to stop.
+The end of the other side asks it to stop. It is a process of its own when it must be root or run a command.
+Otherwise it is a thread of the agent, which saves the board a second interpreter.
 """
 
 import collections
@@ -18,7 +18,6 @@ from ranon_agent.home import Plain
 from ranon_agent.launching import receive_task
 from ranon_agent.sampler import Sampler
 
-_AGENT = 1
 # A message costs the agent as much as several rows cost the sampler, so rows travel together.
 _SEND_EVERY_S, _MOST_ROWS_WAITING = 1.0, 100
 _AFTER_A_ROW_S = 0.03
@@ -27,7 +26,8 @@ _VALUES_IN_AN_EVENT = 4000
 
 
 class Watcher:
-    def __init__(self, sampling: Plain) -> None:
+    def __init__(self, sampling: Plain, line: int) -> None:
+        self._line = line
         self._rows: Deque[List[Value]] = collections.deque(maxlen=_BACKLOG_ROWS)
         self._dropped = self._dropped_told = 0
         self._errors_told: Optional[List[str]] = None
@@ -35,7 +35,7 @@ class Watcher:
         self._first_send_s = min(self._send_every_s, sampling["interval_s"]) + _AFTER_A_ROW_S
         self._next_send = 0.0
         self.told_to_stop = False
-        self.readers: Dict[int, Callable[[], None]] = {_AGENT: self._stop}
+        self.readers: Dict[int, Callable[[], None]] = {self._line: self._stop}
         self.sampler = Sampler(sampling, self._keep)
 
     def _keep(self, row: List[Value]) -> None:
@@ -44,13 +44,13 @@ class Watcher:
 
     def _stop(self) -> None:
         self.told_to_stop = True
-        del self.readers[_AGENT]
+        del self.readers[self._line]
 
     def send(self, event: Plain) -> None:
         """Blocks while the host does not read. The sampler goes on, and its oldest rows are dropped."""
         line = json.dumps(event).encode() + b"\n"
         while line:
-            line = line[os.write(_AGENT, line) :]
+            line = line[os.write(self._line, line) :]
 
     def _send_rows(self, until: float, phase: str = "") -> None:
         while True:
@@ -92,22 +92,29 @@ class Watcher:
                 self._send_rows(now)
 
 
-def _watch(task: Plain) -> None:
-    watcher, duration_s = Watcher(task["sampling"]), task["duration_s"] or math.inf
+def _outcome(watcher: Watcher, task: Plain) -> Plain:
+    duration_s = task["duration_s"] or math.inf
     if task["argv"]:
         from ranon_agent.watched_command import run_watched
 
-        outcome = run_watched(watcher, task, duration_s)
-    else:
-        watcher.enter("watch")
-        watcher.sampler.start()
-        watcher.wait(duration_s, lambda: watcher.told_to_stop)
-        watcher.enter("end")
-        outcome = {}
-    watcher.send({"outcome": outcome})
+        return run_watched(watcher, task, duration_s)
+    watcher.enter("watch")
+    watcher.sampler.start()
+    watcher.wait(duration_s, lambda: watcher.told_to_stop)
+    watcher.enter("end")
+    return {}
+
+
+def watch(task: Plain, line: int) -> None:
+    watcher = Watcher(task["sampling"], line)
+    try:
+        with contextlib.suppress(ConnectionError):
+            watcher.send({"outcome": _outcome(watcher, task)})
+    finally:
+        watcher.sampler.stop()
+        del watcher.sampler  # It refers back to the watcher, which would keep the sensors' files open.
 
 
 def main() -> None:
-    with contextlib.suppress(ConnectionError):
-        _watch(receive_task())
+    watch(receive_task(), 1)
     os._exit(0)

@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from ranon import pipeline
-from ranon.board.watching import watch_events
+from ranon.board.watching import paced, watch_events
 from ranon.records.observer import Observer
 from ranon.records.watch import WatchPlan
 from tests.support.sensors import orin_tree, sampler_of
@@ -27,22 +27,39 @@ _MEMORY_GOAL_MIB, _GROWTH_GOAL_MIB = 35, 0.5
 _MIB = 1 << 20
 
 
+def _board_tree(root):
+    """Each reading is a link to a real sysfs counter, so that the kernel does for it what it does on a board."""
+    counters = itertools.cycle(sorted(Path("/sys/class/net/lo/statistics").iterdir()))
+    for path in sorted(orin_tree(root).rglob("*")):
+        if path.is_file() and path.name != "type" and not path.name.endswith("_label"):
+            path.unlink()
+            path.symlink_to(next(counters))
+    return root
+
+
 def _processes(home):
     found = {}
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
             if process.environ().get("RANON_AGENT_HOME") == str(home) and process.pid != os.getpid():
                 line = " ".join(process.cmdline())
-                found["agent" if ".daemon" in line else "sampler" if ".watcher" in line else "relay"] = process
+                found["agent" if ".daemon" in line else "sampler" if ".watcher" in line else "relay"] = (
+                    process
+                )
     return found
 
 
 def _cpu_s(process):
-    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")) / 1e9
+    return (
+        sum(
+            int(path.read_text().split()[0]) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")
+        )
+        / 1e9
+    )
 
 
 def _memory_mib(processes):
-    return {name: processes[name].memory_info().rss / _MIB for name in ("agent", "sampler")}
+    return {name: processes[name].memory_info().rss / _MIB for name in processes if name != "relay"}
 
 
 class _Client:
@@ -50,11 +67,12 @@ class _Client:
 
     def __init__(self, board, hertz):
         self.rows = self.dropped = 0
+        plan = WatchPlan(1 / hertz)
         self.reading, self._stop, started = threading.Event(), threading.Event(), threading.Event()
         self.reading.set()
 
         def read():
-            for event in watch_events(board.agent, board.sensors, WatchPlan(1 / hertz), self._stop):
+            for event in watch_events(board.agent, paced(board.sensors, [], plan), plan, self._stop):
                 self.rows, self.dropped = self.rows + len(event.rows), self.dropped + event.dropped_rows
                 started.set()
                 self.reading.wait()
@@ -78,7 +96,11 @@ def _report(name, figure, goal, met):
 def _cpu(board, home, hertz, seconds):
     with contextlib.closing(_Client(board, hertz)) as client:
         processes = _processes(home)
-        began, rows, before = time.monotonic(), client.rows, {name: _cpu_s(p) for name, p in processes.items()}
+        began, rows, before = (
+            time.monotonic(),
+            client.rows,
+            {name: _cpu_s(p) for name, p in processes.items()},
+        )
         time.sleep(seconds)
         elapsed = time.monotonic() - began
         shares = {name: (_cpu_s(process) - before[name]) / elapsed for name, process in processes.items()}
@@ -130,7 +152,9 @@ def main():
         home = Path(scratch, "agent")
         os.environ.update(RANON_HOME=f"{scratch}/host", RANON_AGENT_HOME=str(home), RANON_LOCK_DIR=scratch)
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-        with pipeline.connect("local", {"sysroot": str(orin_tree(Path(scratch, "root")))}, Observer()) as board:
+        with pipeline.connect(
+            "local", {"sysroot": str(_board_tree(Path(scratch, "root")))}, Observer()
+        ) as board:
             print(f"{len(board.facts.channels)} channels, Python {board.facts.python.version}")
             met = [_cpu(board, home, hertz, seconds) for hertz in _CPU_GOALS]
             met += [_memory(board, home, samples, reading=reading) for reading in (True, False)]

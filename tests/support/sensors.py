@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-import time
 from types import SimpleNamespace
 from unittest import mock
 
@@ -46,15 +45,22 @@ def orin_tree(root):
 def plain_sampling(sensors, sysroot="", interval_s=0.1):
     """As the agent gets it, where text that is not given is empty."""
     described = [sensor.model_dump() for sensor in sensors]
-    plain = [{k: "" if v is None else v for k, v in one.items() if (k, v) != ("minimum", None)} for one in described]
+    plain = [
+        {k: "" if v is None else v for k, v in one.items() if (k, v) != ("minimum", None)}
+        for one in described
+    ]
     return {"sysroot": str(sysroot), "sensors": plain, "interval_s": interval_s}
 
 
 @contextlib.contextmanager
 def sampler_of(interval_s, min_interval_s=0.0, **readers):
     """A Sampler with a cumulative channel for each function, and the list that its rows go to."""
-    kind = SimpleNamespace(discover=lambda sensor, root: [Source(sensor["name"], "", "", readers[sensor["name"]])])
-    sensors = [Sensor(name=n, quantity="events", source="made", min_interval_s=min_interval_s) for n in readers]
+    kind = SimpleNamespace(
+        discover=lambda sensor, root: [Source(sensor["name"], "", "", readers[sensor["name"]])]
+    )
+    sensors = [
+        Sensor(name=n, quantity="events", source="made", min_interval_s=min_interval_s) for n in readers
+    ]
     rows = []
     with mock.patch.dict(sys.modules, {"ranon_agent.sensors.made": kind}):
         sampler = Sampler(plain_sampling(sensors, interval_s=interval_s), rows.append)
@@ -62,12 +68,3 @@ def sampler_of(interval_s, min_interval_s=0.0, **readers):
         yield sampler, rows
     finally:
         sampler.stop()
-
-
-def eventually(condition, patience_s=60):
-    """The condition's first true value."""
-    give_up = time.monotonic() + patience_s
-    while not (value := condition()):
-        assert time.monotonic() < give_up, "it never came true"
-        time.sleep(0.05)
-    return value

@@ -12,41 +12,40 @@ _FIRST_NUMBER = re.compile(r"\s*(?:(0[xX][0-9a-fA-F]+)|([-+]?(?:\d+(?:\.\d+)?|\.
 
 
 def _number(text: str, words: Plain) -> float:
-    if text.strip() in words:
-        return float(words[text.strip()])
+    word = text.strip()
+    if word in words:
+        return float(words[word])
+    if word.isdecimal():
+        return float(word)
     match = _FIRST_NUMBER.match(text)
     if not match:
-        raise ValueError(f"it reads {text.strip()[:40]!r}")
+        raise ValueError(f"it reads {word[:40]!r}")
     return float(int(match.group(1), 16) if match.group(1) else match.group(2))
 
 
-def _parser(path: str, pattern: Optional[str], words: Plain) -> Callable[[], float]:
-    file, wanted = KeptFile(path), re.compile(pattern, re.MULTILINE) if pattern else None
+def _reader(sensor: Plain, path: str, factor_path: Optional[str]) -> Callable[[], float]:
+    file, factor = KeptFile(path), KeptFile(factor_path) if factor_path else None
+    pattern = re.compile(sensor["pattern"], re.MULTILINE) if sensor["pattern"] else None
+    words, scale, minimum = sensor["words"], sensor["scale"], sensor.get("minimum")
     known: Optional[bytes] = None
-    value = 0.0
+    number = 0.0
+
+    def parse(data: bytes) -> float:
+        text = data.decode(errors="replace")
+        if not pattern:
+            return _number(text, words)
+        parts = [match.group(1) or "" for match in pattern.finditer(text)]
+        if not parts:
+            raise ValueError("nothing in it matches the pattern")
+        return sum(_number(part, words) for part in parts)
 
     def read() -> float:
-        nonlocal known, value
+        nonlocal known, number
         data = file.data()
         if data != known:  # Most files seldom change, and parsing costs more than reading.
-            text = data.decode(errors="replace")
-            parts = [match.group(1) or "" for match in wanted.finditer(text)] if wanted else [text]
-            if not parts:
-                raise ValueError("nothing in it matches the pattern")
-            value, known = sum(_number(part, words) for part in parts), data
-        return value
-
-    return read
-
-
-def _reader(sensor: Plain, path: str, factor_path: Optional[str]) -> Callable[[], float]:
-    number = _parser(path, sensor["pattern"], sensor["words"])
-    factor = _parser(factor_path, None, {}) if factor_path else None
-    scale, minimum = sensor["scale"], sensor.get("minimum", -math.inf)
-
-    def read() -> float:
-        value: float = number() * scale * factor() if factor else number() * scale
-        if not minimum <= value < math.inf:
+            number, known = parse(data) * scale, data
+        value = number * _number(factor.text(), {}) if factor else number
+        if (minimum is not None and value < minimum) or not math.isfinite(value):
             raise ValueError("the sensor is off")
         return value
 

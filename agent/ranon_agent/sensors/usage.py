@@ -16,6 +16,7 @@ class _Descendants:
     """Finding them may mean reading all of /proc, so the list is kept for as long as its cost calls for."""
 
     def __init__(self) -> None:
+        self._system = system.cheapest()
         self._pids: List[int] = []
         self._stale_at = 0.0
         self.peak_bytes = 0  # The most that they were seen to hold together.
@@ -23,7 +24,7 @@ class _Descendants:
     def pids(self) -> List[int]:
         began = time.monotonic()
         if began > self._stale_at:
-            self._pids = system.cheapest().descendants(os.getpid())
+            self._pids = self._system.descendants(os.getpid())
             self._stale_at = began + min(_RESCAN_S, (time.monotonic() - began) / _RESCAN_SHARE)
         return self._pids
 
@@ -34,7 +35,7 @@ class _Descendants:
         found = []
         for pid in self.pids():
             with contextlib.suppress(OSError):
-                found.append(system.cheapest().usage(pid))
+                found.append(self._system.usage(pid))
         self.peak_bytes = max(self.peak_bytes, sum(rss for _, rss in found))
         return found
 
@@ -47,13 +48,12 @@ def _job_cpu_s() -> float:
     return ended.children_user + ended.children_system + sum(cpu for cpu, _ in descendants.usage())
 
 
-_READERS: Dict[str, Callable[[], float]] = {
-    "cpu": lambda: system.cheapest().cpu_busy_s(),
-    "memory": lambda: system.cheapest().memory()[1],
-    "job-cpu": _job_cpu_s,
-    "job-memory": lambda: sum(rss for _, rss in descendants.usage()),
-}
-
-
 def discover(sensor: Plain, root: Root) -> Iterator[Source]:
-    yield Source(sensor["name"], sensor["device"], "", _READERS[sensor["path"]])
+    board = system.cheapest()
+    readers: Dict[str, Callable[[], float]] = {
+        "cpu": board.cpu_busy_s,
+        "memory": lambda: board.memory()[1],
+        "job-cpu": _job_cpu_s,
+        "job-memory": lambda: sum(rss for _, rss in descendants.usage()),
+    }
+    yield Source(sensor["name"], sensor["device"], "", readers[sensor["path"]])

@@ -68,7 +68,7 @@ COMMON_SENSORS = (
         quantity="clock",
         path=f"{_CPU}/cpufreq/policy*/scaling_max_freq",
         scale=1e3,
-        min_interval_s=_TENTH_S,
+        min_interval_s=_SECOND_S,
     ),
     Sensor(
         name="temperature.{label}",
@@ -92,7 +92,7 @@ COMMON_SENSORS = (
         path="/sys/class/thermal/cooling_device*/cur_state",
         label_file="type",
         label_pattern="cpufreq|devfreq|balanced",  # Not fans, which slow nothing down.
-        min_interval_s=_TENTH_S,
+        min_interval_s=_SECOND_S,
     ),
     Sensor(name="clock.{0}", quantity="clock", path="/sys/class/devfreq/*/cur_freq", min_interval_s=_TENTH_S),
     # As "37@600000000Hz".

@@ -15,6 +15,7 @@ from ranon.records.sensor import Channel, Sensor
 from ranon.records.watch import CommandEnd, Row, WatchPlan
 from ranon_agent import wire
 
+_EVIDENCE = ("awake_time", "busy_time", "events", "load")
 _SIGN_OF_LIFE_S = 5.0
 _BOARDS_PATIENCE_S = 20.0
 
@@ -40,6 +41,16 @@ def _unpacked(event: wire.WatchEvent) -> WatchEvent:
         event.stderr,
         CommandEnd.model_validate(as_dict(event.outcome)) if event.HasField("outcome") else None,
     )
+
+
+def paced(sensors: Sequence[Sensor], own: Sequence[Sensor], plan: WatchPlan) -> list[Sensor]:
+    """Evidence of work, and the user's `own` sensors, are read for every sample; the rest less often."""
+    return [
+        sensor
+        if sensor in own or (sensor.device and sensor.quantity in _EVIDENCE)
+        else sensor.model_copy(update={"min_interval_s": max(sensor.min_interval_s, plan.slow_interval_s)})
+        for sensor in sensors
+    ]
 
 
 def watch_events(

@@ -1,12 +1,13 @@
 """Turns a watch's rows into samples and a summary, in the same space however long it lasts."""
 
+import contextlib
 from collections.abc import Iterable, Sequence
 
 from ranon.judge import watch_findings as kinds
 from ranon.judge.activity import Witness, judge_witnesses
 from ranon.judge.series import Digest, UnknownError
 from ranon.records.errors import FINE, MODEL_FAULT, UNPROVEN, worst_status
-from ranon.records.result import Activity
+from ranon.records.result import Activity, Spread
 from ranon.records.sensor import CUMULATIVE, Channel
 from ranon.records.units import counted
 from ranon.records.watch import CommandEnd, Row, WatchedDevice, WatchSummary
@@ -40,6 +41,13 @@ class Track:
             self.value = self.recent.growth().rate if counts or raw is None else raw
         except UnknownError as error:
             self.value, self.why_unknown = None, str(error)
+
+    def spread(self) -> Spread | None:
+        spread = self.values.spread()
+        if spread and self.channel.quantity in CUMULATIVE:
+            with contextlib.suppress(UnknownError):  # Rates over unequal stretches do not average.
+                spread.mean = min(spread.max, max(spread.min, self.whole.during.growth().rate))
+        return spread
 
     def interrupt(self) -> None:
         self.raw = self.value = self._read_at = None
@@ -124,7 +132,7 @@ class Tally:
 
     def summary(self, board: str, *, simulated: bool) -> WatchSummary:
         activity = judge_witnesses([t.whole for t in self.tracks.values()], self.duration_s, self._devices)
-        spreads = {name: track.values.spread() for name, track in self.tracks.items()}
+        spreads = {name: track.spread() for name, track in self.tracks.items()}
         summary = WatchSummary(
             board=board,
             simulated=simulated,

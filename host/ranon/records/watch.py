@@ -24,6 +24,7 @@ class WatchPlan:
     duration_s: float | None = None
     command: tuple[str, ...] = ()
     expected: tuple[str, ...] = ()  # Devices that must be seen working.
+    slow_interval_s: float = 1.0  # For CPU, memory, clocks and power.
     persistent: bool = False  # Keep trying even a board that has never answered.
     status_every_s: float | None = None  # How often to ask who holds the board.
 

@@ -168,7 +168,8 @@ def _state_line(view: BoardView, now: float) -> Text:
         return Text("Free" if status else "", "dim")
     held = f"Held by {status.held_by}" + (f" for {_span(status.held_for_s)}" if status.held_for_s else "")
     # A run's lease is renewed every few seconds, so its end says nothing.
-    held += f", {_span(status.expires_in_s)} left" if (status.expires_in_s or 0) > 60 else ""
+    left_s = status.expires_in_s or 0.0
+    held += f", {_span(left_s)} left" if left_s > 60 else ""
     return Text(printable(held + (f": {_job(status)}" if status.job else "")), "yellow")
 
 

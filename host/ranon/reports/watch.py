@@ -115,9 +115,10 @@ def describe_summary(summary: WatchSummary) -> list[RenderableType]:
         "Command": _command_lines(summary),
         "Unknown": [f"{name}: {reason}" for name, reason in summary.unknown.items()],
     }
+    figures: list[RenderableType] = [table(rows), ""] if rows else []
     return [
         Text(printable(heading), "bold"),
-        *([table(rows), ""] if rows else []),
+        *figures,
         sections(lines),
         *findings_block(summary.findings),
     ]

@@ -6,7 +6,7 @@ import time
 
 from ranon.board.sensor_checks import channels_of, sensors_not_found
 from ranon.board.status import follow_status
-from ranon.board.watching import WatchEvent, watch_events
+from ranon.board.watching import WatchEvent, paced, watch_events
 from ranon.judge.watch import Tally
 from ranon.records.board import BoardSpec
 from ranon.records.errors import LabError, LinkError, RanonError
@@ -89,8 +89,9 @@ class Feed:
             awake = [
                 c.name for c in board.facts.channels if c.quantity == "awake" and c.device in plan.expected
             ]
+            sensors = paced(board.sensors, self._spec.sensors, plan)
             with follow_status(board.agent, plan.status_every_s, self._set_status):
-                for event in watch_events(board.agent, board.sensors, plan, self.stop, awake):
+                for event in watch_events(board.agent, sensors, plan, self.stop, awake):
                     self._take(event)
 
     def _set_status(self, status: BoardStatus) -> None:

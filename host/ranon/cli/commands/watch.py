@@ -36,6 +36,14 @@ class _WithCommand(click.Command):
     "--expect-active", multiple=True, metavar="DEVICE", help="Fail unless DEVICE is seen working. Repeatable."
 )
 @watch_options("1s")
+@click.option(
+    "--slow-interval",
+    default="1s",
+    metavar="TIME",
+    show_default=True,
+    callback=seconds,
+    help="The time between readings of CPU, memory, clocks and power, where it is longer than --interval.",
+)
 @click.option("--csv", "as_csv", is_flag=True, help="Print a row for each reading.")
 @output_options
 def command(as_json: bool, as_csv: bool, argv: tuple[str, ...], **options: Any) -> int:
@@ -56,7 +64,11 @@ def command(as_json: bool, as_csv: bool, argv: tuple[str, ...], **options: Any) 
     form: Form = "json" if as_json else "csv" if as_csv else "table"
     boards = chosen_boards(options["boards"], options["select"], take_board_options(options))
     plan = WatchPlan(
-        _interval_s(options, argv), options["duration"], argv, _devices(options["expect_active"])
+        _interval_s(options, argv),
+        options["duration"],
+        argv,
+        _devices(options["expect_active"]),
+        options["slow_interval"],
     )
     statuses = []
     with Terminal() as terminal:

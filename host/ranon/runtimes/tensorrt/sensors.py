@@ -19,6 +19,7 @@ _GPU_FOLDERS = (
     *(f"/sys/class/devfreq/*.{name}/device" for name in _GPU_NAMES),
 )
 _AWAKE = {"active": 1.0, "resuming": 1.0, "suspending": 1.0, "suspended": 0.0}
+_RAIL_S = 0.1  # Each reading crosses I2C.
 _REAL_RAIL = r"^(?!NC$|sum of shunt).+"
 # The rails that add up to a module's supply. VDD_IN feeds its others, and so does AGX Orin's VIN_SYS_5V0.
 _SUPPLIES = (
@@ -53,6 +54,7 @@ def _dla_sensors(core: int) -> Iterable[Sensor]:
             device=device,
             path=f"{power}/control",
             words={"on": 1.0, "auto": 0.0},
+            min_interval_s=1.0,
         )
     # Root only. Each reading is a request to the core's firmware.
     yield Sensor(
@@ -87,6 +89,7 @@ SENSORS = (
         label_pattern=_REAL_RAIL,
         factor_file="in{2}_input",
         scale=1e-6,
+        min_interval_s=_RAIL_S,
     ),
     Sensor(
         name="power.{label}",
@@ -95,6 +98,7 @@ SENSORS = (
         label_file="rail_name_{2}",
         label_pattern=_REAL_RAIL,
         scale=1e-3,
+        min_interval_s=_RAIL_S,
     ),
     Sensor(
         name="temperature.{label}",
@@ -104,6 +108,7 @@ SENSORS = (
         label_pattern=r"^(?!PMIC).*[-_](?:therm|tegra)",
         scale=1e-3,
         minimum=-100,
+        min_interval_s=1.0,
     ),
 )
 
