@@ -50,6 +50,9 @@ class Session:
     def before_timing(self) -> None:
         """Called after the first inference."""
 
+    def at_window_edge(self) -> None:
+        """Called just before the sensors are read at the start and at the end of the timed window."""
+
     def after_timing(self) -> None:
         """Called after the timed loop, with the model still open."""
 
@@ -185,8 +188,10 @@ def _measure(session: Session, infer: Callable[[], Any], supervisor: Supervisor)
     session.before_timing()
     supervisor.enter("warmup")
     _save("warmup.f64", _warm_up(infer, plan["warmup"]))
+    session.at_window_edge()
     supervisor.enter("timed")
     starts, taken = _time(infer, plan, report, supervisor)
+    session.at_window_edge()
     # Outputs come after the loop, so that they are those of the state that was timed.
     supervisor.enter("outputs")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

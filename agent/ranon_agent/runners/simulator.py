@@ -19,7 +19,6 @@ class _Simulation(harness.Session):
         onnxruntime.disable_telemetry_events()
         self._library = onnxruntime
         self._meters = load_meters()
-        self._phase = ""
         report["onnxruntime"] = onnxruntime.__version__
 
     def _open(self, path: str) -> Any:
@@ -58,11 +57,10 @@ class _Simulation(harness.Session):
             values.update(zip(outputs, session.run(outputs, feeds)))
             if meter:
                 meter.end()
-        # Counters are sampled between phases, and a short one may end before the next tick.
-        if self._phase != self.report["phase"]:
-            self._phase = self.report["phase"]
-            self._publish()
         return values
+
+    def at_window_edge(self) -> None:
+        self._publish()  # The window may be shorter than a tick, and on a busy host ticks come late.
 
     def bind(self, inputs: List[harness.Tensor]) -> Callable[[], Any]:
         given = {tensor.name: harness.to_array(tensor) for tensor in inputs}

@@ -41,7 +41,7 @@ class Comparison:
         if dtype.itemsize > 1 or dtype.kind == "b":
             return True
         if self._tolerance.quantized:  # Ten quantized scores have few values too, but they lie far apart.
-            return max(np.ptp(pair.expected) for pair in self.pairs if pair.expected.size) <= MOST_LABELS
+            return all(np.ptp(pair.expected) <= MOST_LABELS for pair in self.pairs if pair.expected.size)
         return max(len(np.unique(sample)) for sample in self._expected) <= MOST_LABELS
 
     @cached_property

@@ -11,6 +11,15 @@ from ranon.records.placement import Layer, Placement, Verdict
 from ranon.records.result import Activity, Latency, Status
 
 
+class OpenPlacement(Placement):
+    """A placement of which the file gives only one side. A count that it does not give is None."""
+
+    on_device: int | None  # type: ignore[assignment]
+    off_device: int | None  # type: ignore[assignment]
+    unplaced: int | None  # type: ignore[assignment]
+    conversions: int | None  # type: ignore[assignment]
+
+
 class Explanation(Record):
     format_version: Literal[1] = Field(1, alias="schema")
     kind: str
@@ -21,7 +30,7 @@ class Explanation(Record):
     device: str | None = None
     precision: str | None = None
     verdict: Verdict | None = None
-    placement: Placement | None = None
+    placement: OpenPlacement | Placement | None = None
     layers: list[Layer] | None = None
     activity: dict[str, Activity] = {}
     outputs: Outputs | None = None

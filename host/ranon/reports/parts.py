@@ -94,9 +94,10 @@ def latency_lines(latency: Latency) -> Lines:
 def placement_lines(placement: Placement | None, device: str | None) -> Lines:
     if placement is None:
         return []
+    on, off = placement.on_device, placement.off_device
     parts = [
-        f"{counted(placement.on_device, placement.unit)} on {device or 'the device'}",
-        f"{placement.off_device:,} off it",
+        f"{'an unknown number' if on is None else counted(on, placement.unit)} on {device or 'the device'}",
+        f"{'an unknown number' if off is None else format(off, ',')} off it",
     ]
     parts += [f"{placement.unplaced:,} not known"] if placement.unplaced else []
     parts += [counted(placement.conversions, "conversion")] if placement.conversions else []

@@ -157,7 +157,8 @@ def _make(compiler: Compiler, work: Workshop, place: Path) -> Build:
         made = compiler.build(work)
     except (ModelError, LabError) as error:
         build = _shelve(compiler, work, [], began, failed)
-        fix = " ".join(filter(None, [error.fix, work.logs and f"The log is {failed / work.logs[-1]}"]))
+        log = f"The log is {failed / work.logs[-1]}" if work.logs else None
+        fix = " ".join(filter(None, [error.fix, log]))
         if isinstance(error, LabError):
             raise LabError(error.message, fix) from error
         raise Refused(error.message, fix, build) from error

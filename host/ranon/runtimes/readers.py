@@ -45,6 +45,8 @@ class Reader:
     line_start: re.Pattern[str] | None = None
     # Files whose readers share this function are judged as one. It returns None to leave them apart.
     combine: Callable[[Sequence[Account]], Account | None] | None = None
+    # Matches a run's last line. It parts a run that has lost its start from the one before.
+    run_end: re.Pattern[str] | None = None
 
 
 @cache

@@ -7,8 +7,9 @@ from ranon.files.document import Document
 from ranon.files.document_wraps import mend_word_wraps
 from ranon.judge.verdict import judge_verdict, summarise_placement
 from ranon.records.errors import UsageError
-from ranon.records.explanation import Explanation
+from ranon.records.explanation import Explanation, OpenPlacement
 from ranon.records.finding import Finding
+from ranon.records.placement import Placement, PlacementClaim
 from ranon.records.reading import Reading
 from ranon.records.result import Latency
 from ranon.runtimes.readers import Account, Reader, all_readers
@@ -34,7 +35,9 @@ def _refusal(document: Document) -> UsageError:
 
 def _last_run(document: Document, reader: Reader) -> tuple[Document, int]:
     starts = [match.start() for match in reader.run_start.finditer(document.text)] if reader.run_start else []
-    return (document.with_text(document.text[starts[-1] :]) if starts else document), len(starts)
+    ends = [match.end() for match in reader.run_end.finditer(document.text)] if reader.run_end else []
+    begins = max([*starts[-1:], *ends[-2:-1]], default=0)
+    return (document.with_text(document.text[begins:]) if begins else document), max(len(starts), len(ends))
 
 
 def _read_with(reader: Reader, document: Document) -> ReadFile:
@@ -73,6 +76,21 @@ def _latency(reading: Reading) -> Latency:
     return summarise_latency(reading.samples_ms, reading.scope)
 
 
+def _placement(claim: PlacementClaim) -> Placement | None:
+    """That a file names no layer of some kind is no count of zero, unless its list is whole."""
+    counted = summarise_placement(claim)
+    unknown: tuple[str, ...]
+    if not claim.layers:
+        if not claim.nothing_on_device:
+            return None
+        unknown = ("off_device", "unplaced", "conversions")
+    elif not (claim.complete or claim.nothing_on_device or counted.on_device or counted.unplaced):
+        unknown = ("on_device", "unplaced")
+    else:
+        return counted
+    return OpenPlacement.model_validate(dict(counted) | dict.fromkeys(unknown))
+
+
 def _judge(account: Account, files: Sequence[ReadFile]) -> Explanation:
     reading, device = account.reading, account.device
     ruling = None
@@ -97,10 +115,7 @@ def _judge(account: Account, files: Sequence[ReadFile]) -> Explanation:
         device=device,
         precision=reading.precision,
         verdict=ruling.verdict if ruling else None,
-        # An empty list is no count of zero, unless the runtime says that nothing is on the device.
-        placement=summarise_placement(reading.placement)
-        if reading.placement and (layers or reading.placement.nothing_on_device)
-        else None,
+        placement=_placement(reading.placement) if reading.placement else None,
         layers=layers or None,
         activity=account.activity,
         latency_ms=_latency(reading),

@@ -99,6 +99,7 @@ def line(message, where="VerifyEachNodeIsAssignedToAnEp", level="V"):
 ENDING = line("Session successfully initialized.", "Initialize", "I") + line(
     "Writing profiler data to file p", "End"
 )
+NPU_REFUSED = line("Model compilation failed at OV NPU.Falling back to OV CPU for execution", "Backend", "W")
 NEW_LISTING = (
     line("CUDA kernel not found in registries for Op type: Det node name: /head/det 1", "GetCapability", "I")
     + line("Node placements")
@@ -139,7 +140,11 @@ def test_a_split_listing(log):
         ("CUDA", "", ENDING, "full"),
         ("CUDA", "", ENDING.splitlines(True)[0], "unproven"),
         ("Tensorrt", "", ENDING, "unproven"),
-        ("OpenVINO", "[OpenVINO-EP] Choosing Device: NPU", ENDING, "full"),
+        ("OpenVINO", "[OpenVINO-EP] Choosing Device: GPU", ENDING, "full"),
+        ("OpenVINO", "[OpenVINO-EP] Choosing Device: NPU", ENDING, "unproven"),
+        ("OpenVINO", "[OpenVINO-EP] Choosing Device: NPU", NPU_REFUSED + ENDING, "none"),
+        ("CUDA", "", ENDING + "Falling back to ['CPUExecutionProvider'] and retrying.\n", "none"),
+        ("CUDA", f"An earlier session.\n{ENDING}", ENDING.splitlines(True)[0], "unproven"),
         ("OpenVINO", "[OpenVINO-EP] Choosing Device: AUTO:GPU,CPU", ENDING, "unproven"),
         ("OpenVINO", "[OpenVINO-EP] Choosing Device: CPU", ENDING, "cpu"),
     ],

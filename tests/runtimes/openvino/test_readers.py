@@ -200,3 +200,25 @@ def test_benchmark_app(plugins, before, after, verdict):
     assert_reads_alike_when_pasted(text)
     if verdict != "full":
         assert_no_cut_is_full(text)
+
+
+def test_the_end_of_a_benchmark_is_not_judged_by_the_run_before_it():
+    tail = benchmark_log(["CPU"], "['CPU']", "['CPU']").partition("report\n")[2].replace("750.00", "990.00")
+    explanation = explained(benchmark_log(["GPU"], "['GPU']", "['GPU']") + tail)
+    assert (explanation.verdict, explanation.latency_ms.median) == ("cpu", 0.99)
+    assert explanation.facts["runs_in_file"] == 2
+
+
+def test_a_plugin_s_own_use_of_the_cpu_is_not_full():
+    npu, gpu = (benchmark_log([name], name, name) for name in ("NPU", "GPU"))
+    setting = "[ INFO ]   NPU_USE_NPUW: {}\n[Step 10"
+    verdicts = [explained(npu.replace("[Step 10", setting.format(on))).verdict for on in (True, False)]
+    assert verdicts == ["unproven", "full"]
+    row = "/nms    Status.EXECUTED    layerType: NonMaxSuppression   execType: nms_cpu_impl__f32  realTime (ms): 1\n"
+    counted = explained(gpu.replace("[ INFO ] Count", f"{row}[ INFO ] Count"))
+    assert (counted.verdict, [one.name for one in counted.placement.fallbacks]) == ("partial", ["/nms"])
+
+
+def test_a_percentile_is_not_taken_for_the_median():
+    latency = explained(benchmark_log(["GPU"], "GPU", "GPU").replace("Median", "90 percentile")).latency_ms
+    assert (latency.median, latency.mean) == (None, 1.25)

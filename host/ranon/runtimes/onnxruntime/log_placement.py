@@ -9,6 +9,8 @@ from ranon.runtimes.known_errors import excerpt
 from ranon.runtimes.onnxruntime.providers import CPU, FIXED_DEVICES, QNN_DEVICES
 
 SOME_ACCELERATOR = "accelerator"
+LISTING = "] Node placements"
+NPU_FELL_BACK = re.compile(r"Falling back to OV CPU", re.IGNORECASE)
 _MOST_NODES, _MOST_PROVIDERS = 100_000, 16
 _CONVERSIONS = {"MemcpyFromHost", "MemcpyToHost", "QuantizeLinear", "DequantizeLinear"}
 _CONVERSIONS |= {"ReorderInput", "ReorderOutput"}
@@ -45,6 +47,10 @@ def provider_device(provider: str, log: str = "") -> str | None:
     if short == "OpenVINO":
         # AUTO, HETERO and MULTI may use the CPU without a word.
         chosen = re.findall(r"Choosing Device: (?:(CPU|GPU|NPU)(?![A-Za-z])|\S)", log)
+        if chosen[-1:] == [
+            "NPU"
+        ]:  # It compiles for the CPU when the NPU refuses, and does not always say so.
+            return "cpu" if NPU_FELL_BACK.search(log) else None
         return chosen[-1].lower() or None if chosen else None
     if short == "QNN":
         backends = re.findall(r"Qnn(Htp|Dsp|Gpu|Cpu)\.(?:so|dll)", log)
@@ -62,7 +68,7 @@ def _unnamed(provider: str, listed: int, count: int) -> list[Assigned]:
 
 def read_assignment(log: str) -> tuple[list[Assigned], bool]:
     """The nodes of the last listing, and whether that listing is whole."""
-    start = log.rfind("] Node placements")
+    start = log.rfind(LISTING)
     groups: list[tuple[str, int, list[Assigned]]] = []
     some_on_cpu = False
     for message in (match[1].strip() for match in _MESSAGE.finditer(log, max(start, 0))):

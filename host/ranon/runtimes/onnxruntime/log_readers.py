@@ -20,6 +20,7 @@ _BARE_ERRORS = (
     "is not a registered function/op",
 )
 _SESSION_START = re.compile(r"threadpools since use_per_session_threads_")
+_RETRIED = re.compile(r"Falling back to \[([^\][]{0,400})\]")
 _SESSION_READY = "Session successfully initialized"
 _INFERENCE_ENDED = ("Inference successful", "Writing profiler data")
 _ASK_FOR_VERBOSE = "Set `log_severity_level = 0` in the session's options, or explain the session's profile."
@@ -47,7 +48,7 @@ def _device_lost(text: str, facts: dict[str, Any]) -> str:
 
 def _without_listing(log: str, lost: bool, available: str) -> PlacementClaim | None:
     if lost:
-        retried = re.findall(r"Falling back to \[([^\][]{0,400})\]", log)
+        retried = _RETRIED.findall(log)
         # TensorRT's provider falls back to CUDA's, which is on the same GPU.
         cuda_left = "tensorrt" in log.lower() and not re.search(r"providers_cuda|(?:create |')CUDAExec", log)
         others_left = set(re.findall(r"(\w+)ExecutionProvider", available)) - {"CPU", "Azure"}
@@ -72,9 +73,13 @@ def read_log(document: Document) -> Account:
     if failure:
         reading.failure, reading.blame = failure.finding, failure.blame
     reading.findings = [p.finding for p in lost if not failure or p.finding.code != failure.finding.code]
-    account.completed = _SESSION_READY in session and any(sign in session for sign in _INFERENCE_ENDED)
+    since_listed = session[max(session.rfind(log_placement.LISTING), 0) :]
+    # After an error in mid-run, Python makes a new session with other providers.
+    replaced = _RETRIED.search(since_listed) is not None
+    ran = _SESSION_READY in since_listed and any(sign in since_listed for sign in _INFERENCE_ENDED)
+    account.completed = ran and not replaced
 
-    assigned, whole = log_placement.read_assignment(session)
+    assigned, whole = ([], False) if replaced else log_placement.read_assignment(session)
     if not assigned:
         reading.placement = _without_listing(log, bool(lost), facts.get("available", ""))
         if reading.placement:

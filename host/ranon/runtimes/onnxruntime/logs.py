@@ -56,6 +56,12 @@ _PROVIDER_LOST = (
         "lab",
     ),
     KnownError(
+        r"Model compilation failed at OV (?P<device>NPU)",
+        kinds.PROVIDER_FAILED,
+        "OpenVINOExecutionProvider could not compile the model for the {device}.",
+        fix="Run it with `--runtime openvino --device npu`, which shows the compiler's own error.",
+    ),
+    KnownError(
         rf"QNN SetupBackend failed (?P<cause>{_REST})",
         kinds.PROVIDER_FAILED,
         "QNNExecutionProvider could not set up its backend: {cause}.",

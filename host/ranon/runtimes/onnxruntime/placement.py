@@ -1,7 +1,6 @@
 """Placement from what the timed session assigned, with times from the separate profile."""
 
 import csv
-import re
 import statistics
 from collections import defaultdict
 from typing import Any
@@ -11,13 +10,12 @@ from ranon.records.evidence import Evidence, JobEvidence
 from ranon.records.placement import PlacementClaim
 from ranon.runtimes.harness import MEASURE, PROFILE, harness_report
 from ranon.runtimes.onnxruntime import providers
-from ranon.runtimes.onnxruntime.log_placement import Assigned, layers_for
+from ranon.runtimes.onnxruntime.log_placement import NPU_FELL_BACK, Assigned, layers_for
 from ranon.runtimes.onnxruntime.logs import lost_providers
 from ranon.runtimes.onnxruntime.node_names import NodeNames
 
 # Where the user's graph does not have them, ONNX Runtime put these in to change a layout or a type.
 _INSERTED = ("Transpose", "Cast")
-_NPU_FELL_BACK = re.compile(r"Falling back to OV CPU", re.IGNORECASE)
 
 
 def physical_device(evidence: Evidence, job: JobEvidence, provider: dict[str, Any]) -> str | None:
@@ -30,7 +28,7 @@ def physical_device(evidence: Evidence, job: JobEvidence, provider: dict[str, An
         return asked  # The HTP is the compute DSP of newer chips.
     if name == providers.OPENVINO and device == "npu":
         # This provider compiles for the CPU when the NPU refuses, and does not always say so.
-        if _NPU_FELL_BACK.search(job.log(MEASURE)):
+        if NPU_FELL_BACK.search(job.log(MEASURE)):
             return "cpu"
         woke = (
             job.timed

@@ -8,10 +8,17 @@ from ranon.records.reading import Reading
 from ranon.records.result import Latency
 from ranon.runtimes.openvino import devices
 from ranon.runtimes.openvino.errors import read_failure
+from ranon.runtimes.openvino.placement import NPUW_GAP, ON_THE_HOST
 from ranon.runtimes.readers import Account
 
 PRECISIONS = {"f32": "fp32", "float32": "fp32", "f16": "fp16", "float16": "fp16", "bfloat16": "bf16"}
 _NUMBER = r"(\d+(?:\.\d+)?)"
+_NPUW = re.compile(r"NPU_USE_NPUW\W{1,4}(?:YES|True|1)")
+# A row of -pc.
+_HOST_KERNEL = re.compile(
+    r"^(?:\[ INFO \] )?(\S{1,400}) +(?:Status\.)?EXECUTED +layerType: (\S+) +execType: \S*cpu_impl",
+    re.MULTILINE,
+)
 
 
 def is_benchmark_log(document: Document) -> bool:
@@ -34,14 +41,15 @@ def _ms(label: str, text: str) -> float | None:
 def _latency(text: str) -> Latency | None:
     report = text[max(text.rfind("Count:"), 0) :]
     median, count = _ms("(?:Median|Latency)", report), _number(r"Count: +# iterations", report)
-    if median is None:
+    mean = _ms("(?:Average|AVG)", report)
+    if median is None and mean is None:  # With -latency_percentile there is no median.
         return None
     return Latency(
         basis="tool_average",
         scope="inference request, with others in flight" if "asynchronously" in text else "inference request",
         count=None if count is None else int(count),
         median=median,
-        mean=_ms("(?:Average|AVG)", report),
+        mean=mean,
         min=_ms("M(?:in|IN)", report),
         max=_ms("M(?:ax|AX)", report),
     )
@@ -75,6 +83,17 @@ def _placement(device: str, before: list[str], after: list[str], plain: bool) ->
     return claim
 
 
+def _allow_for_the_host(claim: PlacementClaim, device: str | None, text: str) -> None:
+    """A plugin's own use of the CPU is not among the execution devices."""
+    if device == "npu" and _NPUW.search(text):
+        claim.complete, claim.gap = False, NPUW_GAP
+    elif device == "gpu":
+        claim.layers += [
+            Layer(name=name, op=op, role="off_device", device="cpu", reason=ON_THE_HOST)
+            for name, op in _HOST_KERNEL.findall(text)
+        ]
+
+
 def read_benchmark_log(document: Document) -> Account:
     text = document.text
     version = re.search(r"Build\W{1,60}(20\d\d\.\d+(?:\.\d+)?)", text)
@@ -105,4 +124,6 @@ def read_benchmark_log(document: Document) -> Account:
         reading.placement = _placement(device, [], [device], plain)
     elif device:
         reading.placement = PlacementClaim(gap="The log does not say which devices ran the timed inferences.")
+    if reading.placement:
+        _allow_for_the_host(reading.placement, device, text)
     return Account(reading, device, completed=throughput is not None)

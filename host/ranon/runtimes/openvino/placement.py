@@ -9,6 +9,8 @@ from ranon.runtimes.openvino import devices
 
 _CONVERSIONS = {"Convert", "FakeQuantize", "Reorder"}
 _NAME_IT_ALONE = "Name the device alone, without AUTO or MULTI."
+NPUW_GAP = "With NPUW the NPU's plugin may give parts to the CPU, and does not say which."
+ON_THE_HOST = "the GPU plugin runs it with its own code for the CPU"
 Report = dict[str, Any]
 
 
@@ -50,7 +52,7 @@ def _gap(report: Report, asked: str, used: list[str] | None, properties: dict[st
     if len(_families(used)) > 1 and devices.mode_of(asked) != "HETERO":
         return f"The inferences were shared out among {' and '.join(used)}."
     if any("NPUW" in name for name in properties):
-        return "With NPUW the NPU's plugin may give parts to the CPU, and does not say which."
+        return NPUW_GAP
     return None
 
 
@@ -70,7 +72,7 @@ def claim_placement(report: Report, asked: str, device: str, properties: dict[st
             found.device = "cpu" if op["name"] in on_the_host else devices.family(name)
             found.role = "on_device" if found.device == device else "off_device"
             if op["name"] in on_the_host and device == "gpu":
-                found.reason = "the GPU plugin runs it with its own code for the CPU"
+                found.reason = ON_THE_HOST
             elif absent:
                 found.reason = f"OpenVINO finds no {device.upper()} on the board"
         return found

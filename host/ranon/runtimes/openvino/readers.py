@@ -62,6 +62,7 @@ READERS = (
         # The command, where it was pasted too, names the device.
         run_start=re.compile(r"(?:benchmark_app[^\n]{0,2000}\n)?\[Step 1/11\]"),
         line_start=re.compile(r"\[Step \d|\[ (?:INFO|WARNING|ERROR) \]"),
+        run_end=re.compile(r"^(?:\[ INFO \] )?Throughput: +[\d.]+ FPS", re.MULTILINE),
     ),
     Reader(
         "drm-fdinfo", "a GPU's /proc/PID/fdinfo", lambda document: "drm-driver:" in document.text, read_fdinfo

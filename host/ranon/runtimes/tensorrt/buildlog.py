@@ -27,7 +27,7 @@ _FALLBACKS = [
         r"DLA Layer (?P<name>.+) (?P<why>does not support dynamic shapes in any dimension)",
     )
 ]
-_ENGINE_MADE = ("Engine generation completed", "Engine built in", "Total Host Persistent Memory")
+ENGINE_MADE = ("Engine generation completed", "Engine built in", "Total Host Persistent Memory")
 
 
 @dataclass
@@ -77,7 +77,7 @@ class _Parser:
         self.last_warning = text if is_complaint else ""
         if is_complaint:  # It came on another stream, and may have landed in the middle of a list.
             return
-        self.engine_made |= text.startswith(_ENGINE_MADE)
+        self.engine_made |= text.startswith(ENGINE_MADE)
         if offloaded := _OFFLOADED.match(text):
             self.log.offloaded.append(offloaded[1])
         elif candidates := _CANDIDATES.match(text):

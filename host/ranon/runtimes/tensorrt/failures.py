@@ -13,7 +13,9 @@ from ranon.judge.findings import (
     RUNTIME_UNUSABLE,
 )
 from ranon.records.finding import Finding, FindingKind
+from ranon.records.units import counted
 from ranon.runtimes.tensorrt import findings
+from ranon.runtimes.tensorrt.buildlog import ENGINE_MADE
 from ranon.runtimes.tensorrt.messages import Message
 
 Blame = Literal["model", "lab", "usage"]
@@ -103,11 +105,17 @@ _CRASH = re.compile(
 _CONSEQUENCE = re.compile(
     r"(?:Failed to parse onnx file|Parsing model failed|Failed to create engine|Engine (?:set up|creation) failed"
     r"|Engine could not be created|Building engine failed|Got invalid engine|Inference set up failed)"
-    r"|.*(?:--- (?:Begin|End) node ---|While parsing node number)"
+    r"|.*(?:--- (?:Begin|End) node ---|While parsing node number|Assertion engine(?:Ptr)? != nullptr)"
 )
 _FATAL_ELSEWHERE = re.compile(
     r"Build engine failed|build engine file failed|[Ff]ailed to (?:build|create) (?:trt |cuda[- ])?engine"
     r"|Failed to create NvDsInferContext"
+)
+# These end a build. The program may go on to make another that succeeds.
+_ENDS_A_BUILD = re.compile(
+    r"Could not find any implementation for node|Assertion engine(?:Ptr)? != nullptr|Network validation failed"
+    r"|Engine (?:set up|creation|deserialization) failed|Engine could not be created|Failed to parse onnx"
+    r"|Could not parse deploy file|failed to build CUDA engine|Serialization assertion"
 )
 _NODE = re.compile(r"While parsing node number \d+ \[.*\]")
 _LONGEST = 500
@@ -119,6 +127,8 @@ def _quoted(text: str) -> str:
 
 def _unexplained(errors: list[str], texts: list[str]) -> Finding:
     reasons = [text for text in errors if not _CONSEQUENCE.match(text)]
+    # A call with a bad parameter is ignored, and the build goes on.
+    reasons.sort(key=lambda text: "Parameter check failed" in text)
     cause = (reasons or errors or ["It gives no reason."])[0]
     if cause.endswith(":") and (after := texts[texts.index(cause) + 1 :]):
         cause = f"{cause} {after[0]}"
@@ -126,6 +136,24 @@ def _unexplained(errors: list[str], texts: list[str]) -> Finding:
         return findings.ENGINE_UNLOADABLE(f"TensorRT cannot load the engine: {_quoted(cause)}")
     kind = RUN_FAILED if any(text.startswith("Starting inference") for text in texts) else LOAD_FAILED
     return kind(f"TensorRT failed: {_quoted(cause)}")
+
+
+def _last_build_failed(messages: Sequence[Message]) -> bool:
+    for level, text in reversed(messages):
+        if text.startswith(ENGINE_MADE):
+            return False
+        if level in ("E", "F", "") and _ENDS_A_BUILD.search(text):
+            return True
+    return False
+
+
+def other_errors(messages: Sequence[Message]) -> Finding | None:
+    """Errors that are not known to have stopped anything."""
+    errors = [text for level, text in messages if level in ("E", "F") and text]
+    if not errors:
+        return None
+    count = counted(len(errors), "error")
+    return findings.TENSORRT_ERRORS(f"TensorRT logged {count}, beginning with: {_quoted(errors[0])}")
 
 
 def find_failure(messages: Sequence[Message], *, failed: bool) -> Failure | None:
@@ -139,7 +167,8 @@ def find_failure(messages: Sequence[Message], *, failed: bool) -> Failure | None
     if crash := next(filter(_CRASH.search, texts), None):
         return Failure(RUNNER_CRASHED(f"TensorRT crashed: {_quoted(crash)}"), "model")
     errors = [text for level, text in messages if level in ("E", "F") and text]
-    if not failed and not any(_FATAL_ELSEWHERE.search(text) for text in texts):
+    if not (failed or any(map(_FATAL_ELSEWHERE.search, texts)) or _last_build_failed(messages)):
         return None
+    errors = errors or [*filter(_ENDS_A_BUILD.search, texts)]
     finding = _unexplained(errors, [message.text for message in messages])
     return Failure(finding.model_copy(update={"message": finding.message + node}), "model")

@@ -146,3 +146,9 @@ POWER_INCLUDES_LOADING = FindingKind(
     "The timed loop was too short to be told from loading the engine, so power and energy cover both.",
     "Run for longer, with --duration 10s.",
 )
+TENSORRT_ERRORS = FindingKind(
+    "tensorrt-errors",
+    "warning",
+    "TensorRT logged errors, and the log does not show whether the program got past them.",
+    "Give the whole log. `ranon run` on the ONNX model shows whether it builds and runs.",
+)

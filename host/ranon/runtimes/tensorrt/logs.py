@@ -11,10 +11,10 @@ from ranon.records.reading import Reading
 from ranon.records.units import counted
 from ranon.runtimes.tensorrt import findings
 from ranon.runtimes.tensorrt.buildlog import BuildLog, parse_build
-from ranon.runtimes.tensorrt.failures import Failure, find_failure
-from ranon.runtimes.tensorrt.layers import members_in_name
+from ranon.runtimes.tensorrt.failures import Failure, find_failure, other_errors
+from ranon.runtimes.tensorrt.layers import layers_from_names, members_in_name
 from ranon.runtimes.tensorrt.messages import Message, messages
-from ranon.runtimes.tensorrt.placement import claim_from_log, engine_in_log
+from ranon.runtimes.tensorrt.placement import claim_for, claim_from_log, contradicted, engine_in_log
 from ranon.runtimes.tensorrt.report import Report, parse_report
 from ranon.runtimes.tensorrt.versions import Version, spelt, version_in
 
@@ -211,8 +211,22 @@ def is_finished(log: Log) -> bool:
     return log.says("serialize cuda engine to file") or log.says("Load new model")
 
 
+def _claim(log: Log) -> PlacementClaim:
+    """From the build where the log lists it; otherwise from the table of --dumpProfile, which lists the engine."""
+    build, rows = log.build, log.report.profile
+    if not rows or build.dla_list is not None or build.engine is not None:
+        return claim_from_log(build, device_of(log), finished=is_finished(log))
+    layers = layers_from_names([row["name"] for row in rows])
+    whole = log.passed and log.report.profile_is_whole and not contradicted(layers, build)
+    claim = claim_for(layers, device_of(log), build, complete=whole)
+    times = {row["name"]: row["mean_ms"] for row in rows}
+    for layer in claim.layers:
+        layer.time_ms = times.get(layer.name)
+    return claim
+
+
 def read_log(log: Log) -> Reading:
-    claim = claim_from_log(log.build, device_of(log), finished=is_finished(log))
+    claim = _claim(log)
     found = [*build_findings(log), *_run_findings(log, claim)]
     if _built_for_gpu(log) and not any(layer.role == "on_device" for layer in claim.layers):
         claim.nothing_on_device = log.passed or claim.nothing_on_device
@@ -220,6 +234,10 @@ def read_log(log: Log) -> Reading:
             0, findings.DLA_NOT_REQUESTED("The command has no --useDLACore, so it built for the GPU.")
         )
     failure, numbers = log.failure(), log.report.numbers
+    # TensorRT 7 logs its reasons for a fallback as errors.
+    unexplained = [x for x in log.messages if not (log.build.refused and "DLA" in x.text)]
+    if not (failure or is_finished(log)) and (errors := other_errors(unexplained)):
+        found.append(errors)
     return Reading(
         failure=failure.finding if failure else None,
         blame=failure.blame if failure else "model",

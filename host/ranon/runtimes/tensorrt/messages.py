@@ -10,7 +10,9 @@ _WORD = r"VERBOSE|DEBUG|INFO|WARNING|(?:INTERNAL[ _])?ERROR"
 _BRACKETS = rf"(?:{_STAMP} ?)*(?:\[TRT\] )?\[(?P<letter>[VIWEF])\](?: \[TRT\])?"
 _OLD_PYTHON = rf"\[TensorRT\] (?P<word>{_WORD}):"
 _DEEPSTREAM = rf"(?P<other_word>{_WORD}): (?:\S+:\d+ )?\[TRT\]:"
-_PREFIX = re.compile(rf" *(?:{_BRACKETS}|{_OLD_PYTHON}|{_DEEPSTREAM}|\[TRT\] {{0,3}})(?: |$)")
+# Torch-TensorRT; and a program's own logger, which is known for TensorRT's only where it speaks of the DLA.
+_OWN = rf"(?P<own_word>{_WORD}):(?: \[Torch-TensorRT[^\]]{{0,60}}\] -|(?<!INFO:)(?= .*\bDLA\b))"
+_PREFIX = re.compile(rf" *(?:{_BRACKETS}|{_OLD_PYTHON}|{_DEEPSTREAM}|{_OWN}|\[TRT\] {{0,3}})(?: |$)")
 # trtexec's two streams can meet in the middle of a line.
 _SECOND_MESSAGE = re.compile(rf"(?<=[^\n\]])(?={_STAMP} \[[WE]\] )")
 
@@ -29,7 +31,7 @@ def messages(log: str) -> Iterator[Message]:
     for line in _SECOND_MESSAGE.sub("\n", log).splitlines():
         prefix = _PREFIX.match(line)
         if prefix:
-            word = (prefix["word"] or prefix["other_word"] or "").split()[-1:] or [""]
+            word = (prefix["word"] or prefix["other_word"] or prefix["own_word"] or "").split()[-1:] or [""]
             level = prefix["letter"] or ("E" if word[0].endswith("ERROR") else word[0][:1].replace("D", "V"))
             yield Message(level, line[prefix.end() :].strip())
         elif line.strip():

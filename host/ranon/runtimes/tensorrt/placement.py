@@ -130,7 +130,7 @@ def engine_in_log(build: BuildLog) -> tuple[list[EngineLayer], bool]:
     return on_dla + on_gpu, whole
 
 
-def _contradicted(layers: list[EngineLayer], build: BuildLog) -> bool:
+def contradicted(layers: list[EngineLayer], build: BuildLog) -> bool:
     """One part of the log puts arithmetic on the GPU where the other has none, so lines were dropped."""
     if any(layer.kind == "gpu" for layer in layers):
         return False
@@ -143,7 +143,7 @@ def _contradicted(layers: list[EngineLayer], build: BuildLog) -> bool:
 def claim_from_log(build: BuildLog, device: str, *, finished: bool) -> PlacementClaim:
     """`finished`: the log shows that the build succeeded."""
     layers, whole = engine_in_log(build)
-    at_odds = whole and _contradicted(layers, build)
+    at_odds = whole and contradicted(layers, build)
     claim = claim_for(layers, device, build, complete=whole and finished and not at_odds)
     empty_list = build.dla_list == [] and build.gpu_list is not None
     if device != "gpu" and (build.nothing_fits or empty_list) and not any(x.kind == "dla" for x in layers):

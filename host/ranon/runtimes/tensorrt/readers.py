@@ -19,14 +19,16 @@ from ranon.runtimes.tensorrt.report import COMPUTE_SCOPE
 
 _HEAD = 4000
 _TRTEXEC = re.compile(
-    r"&&&& \w+ TensorRT\.|\[[VIWE]\] \[TRT\] |\[I\] (?:=== Performance summary|GPU Compute)"
+    r"&&&& \w+ TensorRT\.|\[[VIWE]\] \[TRT\] |\[I\] (?:=== Performance summary|GPU Compute|=== Profile \()"
+    r"|\[E\] (?:Error\[\d+\]: |Engine set up failed)"
 )
 _DEEPSTREAM = re.compile(r"\[TRT\]: |NvDsInferContext|\[(?:Implicit|FullDims) Engine Info\]")
 _LIBRARY = re.compile(
     r"\[TRT\] |\[TensorRT\] [A-Z ]+:|\[(?:Dla|Gpu)Layer\] |Layers [Rr]unning on DLA|Unsupported on DLA"
-    r"|Default DLA is enabled|Layer\(DLA\): "
+    r"|Default DLA is enabled|Layer\(DLA\): |\[Torch-TensorRT"
 )
 _RUN_START = re.compile(r"^&&&& RUNNING ", re.MULTILINE)
+_RUN_END = re.compile(r"^&&&& (?:PASSED|FAILED) .*", re.MULTILINE)
 
 
 def _read_log(document: Document) -> Account:
@@ -128,7 +130,9 @@ def _log_reader(kind: str, description: str, sign: re.Pattern[str], priority: in
     def recognises(document: Document) -> bool:
         return sign.search(document.text) is not None
 
-    return Reader(kind, description, recognises, _read_log, priority, _RUN_START, LINE_START)
+    return Reader(
+        kind, description, recognises, _read_log, priority, _RUN_START, LINE_START, run_end=_RUN_END
+    )
 
 
 _EXPORTS = "trtexec's JSON exports"

@@ -65,6 +65,7 @@ class Report:
     outputs: dict[str, list[int]] = field(default_factory=dict)
     random_inputs: list[str] = field(default_factory=list)
     profile: list[dict[str, Any]] = field(default_factory=list)
+    profile_total_ms: float | None = None
 
     def flag(self, name: str) -> str | None:
         """A flag's value on the command line; empty for a switch."""
@@ -75,6 +76,12 @@ class Report:
     def dla_core(self) -> int | None:
         core = re.match(r"\d+", self.flag("useDLACore") or self.settings.get("DLACore", ""))
         return int(core[0]) if core else None
+
+    @property
+    def profile_is_whole(self) -> bool:
+        """The rows add up to the table's total, as far as two decimals and trtexec's 32-bit sums allow."""
+        total, listed = self.profile_total_ms, sum(row["total_ms"] for row in self.profile)
+        return total is not None and abs(total - listed) <= 0.005 * (len(self.profile) + 1) + total * 1e-4
 
     @property
     def load_ms(self) -> float | None:
@@ -111,7 +118,9 @@ def _read_metric(report: Report, text: str, current: str | None) -> str | None:
 
 def _read_profile_row(report: Report, text: str) -> None:
     row = next(filter(None, (pattern.fullmatch(text) for pattern in _PROFILE_ROWS)), None)
-    if row and row["name"] != "Total":
+    if row and row["name"] == "Total":
+        report.profile_total_ms = float(row["figures"].split()[0])
+    elif row:
         total, average, *median, share = map(float, row["figures"].split())
         median_ms = median[0] if median else None
         report.profile.append(
