@@ -157,9 +157,7 @@ def test_a_graph_rule_can_absorb_a_pattern_and_add_estimates(tmp_path):
                 prediction.accept(layer)
         prediction.facts["ram_bytes"] = 4 * prediction.graph.inputs[0].size
 
-    table = Table(
-        [Rule("relu", "Relu", "Supported.", "synthetic")], [GraphRule("tail", "", "", absorb_tail)]
-    )
+    table = Table([Rule("relu", "Relu", "Supported.", "synthetic")], [GraphRule("tail", "", "", absorb_tail)])
     target = Target("toy", "", (Device("npu", "", ("int8",)),), lambda _: table, SimulatedBoard("toy"))
     prediction = predict(load_graph(then(tmp_path / "m.onnx", "Det")), target, target.settings())
     assert [layer.role for layer in prediction.claim().layers] == ["on_device", "on_device"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -19,12 +19,11 @@ from ranon.records.outputs import DetectionCheck
 CONFIDENT = 0.25  # The usual threshold of YOLO's own tools.
 _HIGHEST_LIKELY_THRESHOLD = 0.5
 _SAME_OBJECT_OVERLAP = 0.5
-_LAYOUTS: Sequence[Callable[[Tensors], Detector | None]] = (*FINAL_LAYOUTS, *RAW_LAYOUTS)
 
 
 def find_detector(expected: Sequence[Tensors]) -> Detector | None:
     """A layout counts only if every sample of the reference bears it out."""
-    for recognise in _LAYOUTS:
+    for recognise in (*FINAL_LAYOUTS, *RAW_LAYOUTS):
         found = [(one, sample[one.names[0]]) for sample in expected if (one := recognise(sample))]
         if len(found) < len(expected) or len({(one.layout, frozenset(one.names)) for one, _ in found}) > 1:
             continue

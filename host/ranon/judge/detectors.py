@@ -39,3 +39,6 @@ def are_corners(boxes: Array) -> bool:
 
 def floats(values: Array) -> Array:
     return np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
+
+
+Layout = Callable[[Tensors], Detector | None]

@@ -153,4 +153,4 @@ def _selection(sample: Tensors) -> Detector | None:
     return None
 
 
-FINAL_LAYOUTS = (_selection, _columns, *(partial(_table, layout) for layout in _TABLES))
+FINAL_LAYOUTS: tuple[Layout, ...] = (_selection, _columns, *(partial(_table, layout) for layout in _TABLES))

@@ -126,4 +126,4 @@ def _split(sample: Tensors) -> Detector | None:
     return None
 
 
-RAW_LAYOUTS = (_yolo_grids, _split, _yolo)
+RAW_LAYOUTS: tuple[Layout, ...] = (_yolo_grids, _split, _yolo)
