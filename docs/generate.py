@@ -60,6 +60,9 @@ def inventory_schema() -> dict[str, Any]:
     pairs = {"type": ["array", "string"], "items": {"type": "string", "pattern": "="}, "pattern": "="}
     for name in ("labels", "env"):
         schema["$defs"]["BoardSpec"]["properties"][name] = {"anyOf": [mapping, pairs, {"type": "null"}]}
+    hooks = schema["$defs"]["Hooks"]["properties"]
+    hooks["before"] = hooks["after"] = {"type": ["string", "array", "null"]}
+    hooks["timeout"] = {"type": ["string", "number"]}
     schema["properties"]["boards"]["type"] = ["object", "null"]
     return schema
 

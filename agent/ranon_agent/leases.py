@@ -10,15 +10,16 @@ import time
 import uuid
 from typing import Awaitable, Callable, Dict, List, Optional, Set
 
-from ranon_agent import lock_files
+from ranon_agent import holds, lock_files
 from ranon_agent.errors import Refusal
+from ranon_agent.fences import Attempt, Fences
 
 _POLL_S = 0.1
 
 
 class Lease:
-    def __init__(self, descriptor: int, resource: str, holder: str, ttl_s: float) -> None:
-        self.token = uuid.uuid4().hex
+    def __init__(self, descriptor: int, resource: str, holder: str, ttl_s: float, attempt: Attempt) -> None:
+        self.token, self.attempt = uuid.uuid4().hex, attempt
         self.resource, self.holder, self.since = resource, holder, time.monotonic()
         self.descriptor = descriptor
         self.ttl_s = ttl_s
@@ -29,11 +30,18 @@ class Lease:
 class Leases:
     def __init__(self) -> None:
         self.held: Dict[str, Lease] = {}
+        self.fences = Fences()
         self._queues: Dict[str, List[int]] = {}
 
     async def acquire(
-        self, resource: str, holder: str, ttl_s: float, tell: Callable[[str], Awaitable[None]]
+        self,
+        resource: str,
+        holder: str,
+        ttl_s: float,
+        attempt: Attempt,
+        tell: Callable[[str], Awaitable[None]],
     ) -> str:
+        self.fences.require_newest(attempt)
         descriptor = lock_files.open_shared(lock_files.path_of(resource, "lock"))
         queue = self._queues.setdefault(resource, [])
         queue.append(descriptor)
@@ -45,13 +53,14 @@ class Leases:
                     await tell(held_by)
                     told = held_by
                 await asyncio.sleep(_POLL_S)
+                self.fences.require_newest(attempt)
         except BaseException:
             os.close(descriptor)
             raise
         finally:
             queue.remove(descriptor)
         lock_files.forget_job(descriptor)
-        lease = Lease(descriptor, resource, holder, ttl_s)
+        lease = Lease(descriptor, resource, holder, ttl_s, attempt)
         self.held[lease.token] = lease
         return self.renew(lease.token).token
 
@@ -72,6 +81,19 @@ class Leases:
                 lease.descriptor, lease.holder, lease.since, 0.0
             )  # A job may keep the lock.
             os.close(lease.descriptor)
+
+    def supersede(self, attempt: Attempt) -> List[str]:
+        """Ends the leases of earlier attempts, and gives the ids of their jobs."""
+        job_ids = self.fences.advance(attempt)
+        for lease in list(self.held.values()):
+            if self.fences.is_stale(lease.attempt):
+                self.release(lease.token)
+        return job_ids
+
+    def turn_into_hold(self, token: str, duration_s: float) -> None:
+        lease = self.renew(token)
+        holds.start(lease.descriptor, lease.holder, duration_s)
+        os.close(self.held.pop(token).descriptor)
 
     def pinned(self) -> Set[str]:
         return {sha256 for lease in self.held.values() for sha256 in lease.pinned}

@@ -11,7 +11,7 @@ import os
 import re
 import stat
 import time
-from typing import Any
+from typing import Any, Iterator
 
 from ranon_agent.home import Plain
 
@@ -36,6 +36,15 @@ def open_shared(path: str) -> int:
     status = os.lstat(path)
     is_ours = stat.S_ISREG(status.st_mode) and status.st_nlink == 1 and os.access(path, os.W_OK)
     return os.open(path, flags | (os.O_RDWR if is_ours else os.O_RDONLY))
+
+
+@contextlib.contextmanager
+def opened(resource: str) -> Iterator[int]:
+    descriptor = open_shared(path_of(resource, "lock"))
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
@@ -71,8 +80,15 @@ def _read(descriptor: int, slot: int, **kinds: Any) -> Plain:
     return {}
 
 
-def note_lease(descriptor: int, holder: str, since: float, until: float) -> None:
-    _write(descriptor, _LEASE_SLOT, {"holder": holder[:_TEXT_CHARACTERS], "since": since, "until": until})
+def note_lease(descriptor: int, holder: str, since: float, until: float, is_hold: bool = False) -> None:
+    lease = {"holder": holder[:_TEXT_CHARACTERS], "since": since, "until": until, "is_hold": is_hold}
+    _write(descriptor, _LEASE_SLOT, lease)
+
+
+def hold_in(descriptor: int) -> Plain:
+    """The hold that the file tells of, unless its time is up."""
+    lease = _read(descriptor, _LEASE_SLOT, holder=str, since=float, until=float, is_hold=bool)
+    return lease if len(lease) == 4 and lease["is_hold"] and lease["until"] > time.monotonic() else {}
 
 
 def note_job(descriptor: int, progress: Plain) -> None:
@@ -98,15 +114,13 @@ def _is_alive(pid: int) -> bool:
 
 def status(resource: str) -> Plain:
     """A BoardStatus. Times are spans, since a board's calendar is often wrong."""
-    descriptor = open_shared(path_of(resource, "lock"))
-    try:
+    with opened(resource) as descriptor:
         if not is_held(descriptor):
             return {}
         found: Plain = {"held_by": holder_of(descriptor)}
-        lease = _read(descriptor, _LEASE_SLOT, since=float, until=float)
+        lease = _read(descriptor, _LEASE_SLOT, since=float, until=float, is_hold=bool)
         job = _read(descriptor, _JOB_SLOT, activity=str, fraction=float, pid=int)
-    finally:
-        os.close(descriptor)
+    found["is_hold"] = lease.get("is_hold", False)
     now = time.monotonic()
     if "since" in lease:
         found["held_for_s"] = now - lease["since"]

@@ -16,9 +16,10 @@ from google.protobuf.json_format import ParseDict
 from grpclib.const import Cardinality, Handler, Status
 from grpclib.exceptions import GRPCError
 
-from ranon_agent import contract, launching, lock_files, wire
+from ranon_agent import contract, holds, launching, lock_files, wire
 from ranon_agent.blobs import Blobs, Incoming
 from ranon_agent.errors import Refusal
+from ranon_agent.fences import Attempt
 from ranon_agent.home import BUNDLE, FOLDERS, Home, Plain, files_under, read_json, remove, size_of
 from ranon_agent.jobs import Jobs
 from ranon_agent.leases import Leases
@@ -131,8 +132,14 @@ class Service:
         return ParseDict(await _in_thread(ask, _plain(request)), own)
 
     async def acquire(self, request: wire.LeaseRequest, send: Any) -> None:
+        await self.supersede(request.attempt)
+        attempt = Attempt(request.attempt.work, request.attempt.number)
         token = await self._leases.acquire(
-            request.resource, request.holder, request.ttl_s, lambda name: send(wire.LeaseUpdate(held_by=name))
+            request.resource,
+            request.holder,
+            request.ttl_s,
+            attempt,
+            lambda name: send(wire.LeaseUpdate(held_by=name)),
         )
         await send(wire.LeaseUpdate(token=token))
 
@@ -141,6 +148,25 @@ class Service:
 
     async def release(self, request: wire.Lease) -> None:
         self._leases.release(request.token)
+
+    async def supersede(self, request: wire.Attempt) -> None:
+        def discard(job_id: str) -> None:
+            self._jobs.cancel(job_id)
+            # Left there, it could be collected as a second result of the same work.
+            self._ending(job_id).add_done_callback(lambda _: _in_thread(self._jobs.forget, job_id))
+
+        for job_id in self._leases.supersede(Attempt(request.work, request.number)):
+            with contextlib.suppress(Refusal, OSError):  # Its own host has cleared it away.
+                discard(job_id)
+
+    async def hold(self, request: wire.HoldRequest) -> None:
+        if request.token:
+            self._leases.turn_into_hold(request.token, request.duration_s)
+        else:
+            holds.prolong(request.resource, request.holder, request.duration_s)
+
+    async def end_hold(self, request: wire.StatusRequest) -> None:
+        await holds.end(request.resource)
 
     async def status(self, request: wire.StatusRequest) -> wire.BoardStatus:
         return ParseDict(lock_files.status(request.resource), wire.BoardStatus())
@@ -179,6 +205,7 @@ class Service:
             lease = self._leases.renew(request.token)
             job = {**_plain(request), "watch_file": lock_files.path_of(lease.resource, "watch")}
             self._jobs.start(job, lease.descriptor)
+            self._leases.fences.note_job(lease.attempt, request.id)
             self._ending(request.id)
 
     def _ending(self, job_id: str) -> "asyncio.Future[Plain]":

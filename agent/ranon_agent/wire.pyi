@@ -207,14 +207,36 @@ class Description(_message.Message):
     def __init__(self, hostname: _Optional[str] = ..., system: _Optional[str] = ..., kernel: _Optional[str] = ..., arch: _Optional[str] = ..., cpu_count: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., is_root: _Optional[bool] = ..., agent_home: _Optional[str] = ..., agent_version: _Optional[str] = ..., free_bytes: _Optional[int] = ..., python: _Optional[_Union[Interpreter, _Mapping]] = ..., files: _Optional[_Iterable[_Union[BoardFile, _Mapping]]] = ..., modules: _Optional[_Mapping[str, str]] = ..., distributions: _Optional[_Mapping[str, str]] = ..., programs: _Optional[_Mapping[str, str]] = ..., channels: _Optional[_Iterable[_Union[Channel, _Mapping]]] = ...) -> None: ...
 
 class LeaseRequest(_message.Message):
-    __slots__ = ("resource", "holder", "ttl_s")
+    __slots__ = ("resource", "holder", "ttl_s", "attempt")
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     HOLDER_FIELD_NUMBER: _ClassVar[int]
     TTL_S_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     resource: str
     holder: str
     ttl_s: float
-    def __init__(self, resource: _Optional[str] = ..., holder: _Optional[str] = ..., ttl_s: _Optional[float] = ...) -> None: ...
+    attempt: Attempt
+    def __init__(self, resource: _Optional[str] = ..., holder: _Optional[str] = ..., ttl_s: _Optional[float] = ..., attempt: _Optional[_Union[Attempt, _Mapping]] = ...) -> None: ...
+
+class Attempt(_message.Message):
+    __slots__ = ("work", "number")
+    WORK_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    work: str
+    number: int
+    def __init__(self, work: _Optional[str] = ..., number: _Optional[int] = ...) -> None: ...
+
+class HoldRequest(_message.Message):
+    __slots__ = ("resource", "holder", "duration_s", "token")
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    HOLDER_FIELD_NUMBER: _ClassVar[int]
+    DURATION_S_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    resource: str
+    holder: str
+    duration_s: float
+    token: str
+    def __init__(self, resource: _Optional[str] = ..., holder: _Optional[str] = ..., duration_s: _Optional[float] = ..., token: _Optional[str] = ...) -> None: ...
 
 class LeaseUpdate(_message.Message):
     __slots__ = ("held_by", "token")
@@ -439,16 +461,18 @@ class StatusRequest(_message.Message):
     def __init__(self, resource: _Optional[str] = ...) -> None: ...
 
 class BoardStatus(_message.Message):
-    __slots__ = ("held_by", "held_for_s", "expires_in_s", "job")
+    __slots__ = ("held_by", "held_for_s", "expires_in_s", "job", "is_hold")
     HELD_BY_FIELD_NUMBER: _ClassVar[int]
     HELD_FOR_S_FIELD_NUMBER: _ClassVar[int]
     EXPIRES_IN_S_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
+    IS_HOLD_FIELD_NUMBER: _ClassVar[int]
     held_by: str
     held_for_s: float
     expires_in_s: float
     job: Progress
-    def __init__(self, held_by: _Optional[str] = ..., held_for_s: _Optional[float] = ..., expires_in_s: _Optional[float] = ..., job: _Optional[_Union[Progress, _Mapping]] = ...) -> None: ...
+    is_hold: bool
+    def __init__(self, held_by: _Optional[str] = ..., held_for_s: _Optional[float] = ..., expires_in_s: _Optional[float] = ..., job: _Optional[_Union[Progress, _Mapping]] = ..., is_hold: _Optional[bool] = ...) -> None: ...
 
 class WatchRequest(_message.Message):
     __slots__ = ("resource", "launch", "sampling", "duration_s", "argv", "cwd", "settle", "patience_s")

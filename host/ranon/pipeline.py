@@ -1,7 +1,7 @@
 """The one way through: connect, prepare, run jobs, decode, read, judge, store."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from ranon.board.inventory import resolve_board
 from ranon.judge.failure import failure_finding
 from ranon.judge.output_findings import OUTPUTS_UNCHECKED
 from ranon.judge.result import judge_run
+from ranon.records.attempt import Attempt
 from ranon.records.errors import ModelError, RanonError
 from ranon.records.evidence import Evidence
 from ranon.records.model import Inputs, Tensors
@@ -28,6 +29,9 @@ from ranon.stages.reference import check_run
 from ranon.store.bundle_secrets import mask_environment
 from ranon.store.runs import draft, is_stored, save_run
 
+# Takes a finished draft folder into a store.
+Keep = Callable[[Path, Evidence, Result], None]
+
 
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C, after the job was stopped and what there was of the run was stored."""
@@ -37,23 +41,35 @@ class Interrupted(KeyboardInterrupt):
 
 
 def connect(on: str, options: Mapping[str, Any], observer: Observer) -> Connection:
-    return Connection(*resolve_board(on, options), observer)
+    return Connection(*resolve_board(on, options), observer, hooks=True)
 
 
-def run(board: Connection, request: RunRequest, subject: Subject | None = None) -> Result:
+def run(
+    board: Connection,
+    request: RunRequest,
+    subject: Subject | None = None,
+    *,
+    attempt: Attempt | None = None,
+    keep: Keep = save_run,
+) -> Result:
     """A model's fault is a stored result. Bad usage, or a lab's fault before the board answers, is raised."""
     with _begun(board, request, subject or open_subject(request)) as current:
+        if attempt:
+            current.id = current.evidence.id = attempt.run_id
+            current.evidence.conditions["attempt"] = attempt.number
         try:
             _gather(current)
             current.evidence.sent_bytes, board.agent.sent_bytes = board.agent.sent_bytes, 0
-            return finish(board, current.evidence, current.folder, current.used_inputs)
+            return finish(board, current.evidence, current.folder, current.used_inputs, keep)
         except KeyboardInterrupt:
             if not current.jobs or is_stored(current.id):
                 raise
-            raise Interrupted(finish(board, current.evidence, current.folder, None)) from None
+            raise Interrupted(finish(board, current.evidence, current.folder, None, keep)) from None
 
 
-def finish(board: Connection, evidence: Evidence, folder: Path, inputs: Inputs | None) -> Result:
+def finish(
+    board: Connection, evidence: Evidence, folder: Path, inputs: Inputs | None, keep: Keep = save_run
+) -> Result:
     """All that follows the board's work. `runs collect` enters here. Without `inputs`, no reference is sought."""
     runtime = runtime_named(evidence.runtime)
     runtime.decode(evidence)
@@ -72,7 +88,7 @@ def finish(board: Connection, evidence: Evidence, folder: Path, inputs: Inputs |
             lambda device: _reference_run(board, evidence, inputs, device),
         )
     result = judge_run(evidence, reading)
-    save_run(folder, evidence, result)
+    keep(folder, evidence, result)
     return result
 
 

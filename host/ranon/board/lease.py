@@ -11,7 +11,8 @@ import grpc
 
 from ranon.board.client import Agent
 from ranon.board.link import Link
-from ranon.records.errors import RanonError
+from ranon.records.attempt import Attempt
+from ranon.records.errors import BusyError, RanonError
 from ranon_agent import wire
 
 # Longer than mending a link takes; short enough that a host which was killed is soon forgotten.
@@ -19,7 +20,7 @@ _TTL_S = 20.0
 _RENEW_EVERY_S = 3.0
 
 
-def _holder(purpose: str) -> str:
+def holder_name(purpose: str) -> str:
     try:
         user = getpass.getuser()
     except (KeyError, OSError):
@@ -28,17 +29,31 @@ def _holder(purpose: str) -> str:
 
 
 @contextlib.contextmanager
-def leased(agent: Agent, purpose: str) -> Iterator[str]:
-    """Yields the token. `purpose` is shown to those who wait."""
-    request = wire.LeaseRequest(resource=agent.attachment.resource, holder=_holder(purpose), ttl_s=_TTL_S)
+def leased(
+    agent: Agent, purpose: str, attempt: Attempt | None = None, patience_s: float | None = None
+) -> Iterator[str]:
+    """Yields the token. `purpose` is shown to those who wait. Raises BusyError after `patience_s`."""
+    request = wire.LeaseRequest(
+        resource=agent.attachment.resource,
+        holder=holder_name(purpose),
+        ttl_s=_TTL_S,
+        attempt=wire.Attempt(work=attempt.work, number=attempt.number) if attempt else None,
+    )
 
     def acquire(link: Link) -> wire.Lease:
-        lease = wire.Lease()
-        for update in link["Acquire"](request):
-            lease.token = update.token
-            if update.held_by:
-                agent.observer.notice(f"{agent.name} is held by {update.held_by}.")
-                agent.observer.progress(f"Waiting for {agent.name}")
+        lease, held = wire.Lease(), f"{agent.name} is busy."
+        try:
+            for update in link["Acquire"](request, timeout=patience_s):
+                lease.token = update.token
+                if update.held_by:
+                    held = f"{agent.name} is held by {update.held_by}."
+                    agent.observer.notice(held)
+                    agent.observer.progress(f"Waiting for {agent.name}")
+        except grpc.RpcError as error:
+            if error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
+                raise
+            if not lease.token:
+                raise BusyError(held) from None
         return lease
 
     def renew() -> None:
@@ -55,3 +70,9 @@ def leased(agent: Agent, purpose: str) -> Iterator[str]:
         done.set()
         with contextlib.suppress(grpc.RpcError):  # It expires anyway.
             agent.link["Release"](lease, timeout=_RENEW_EVERY_S)
+
+
+def supersede(agent: Agent, attempt: Attempt) -> None:
+    """Stops an attempt's job and ends its lease. Any thread may ask."""
+    later = wire.Attempt(work=attempt.work, number=attempt.number + 1)
+    agent.call(lambda link: link["Supersede"](later, timeout=_TTL_S))

@@ -22,6 +22,7 @@ def ask_status(link: Link, resource: str) -> BoardStatus:
         held_by=reply.held_by or None,
         held_for_s=reply.held_for_s if reply.HasField("held_for_s") else None,
         expires_in_s=reply.expires_in_s if reply.HasField("expires_in_s") else None,
+        is_hold=reply.is_hold,
         job=describe_activity(reply.job.activity) if reply.HasField("job") else None,
         job_fraction=reply.job.fraction if reply.job.HasField("fraction") else None,
     )

@@ -1,15 +1,30 @@
 """A board as the user names it, as the agent finds it, and as the runtimes understand it."""
 
 import fnmatch
+import shlex
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
 
 from ranon.records.base import Record, UserRecord
 from ranon.records.finding import Finding
-from ranon.records.request import Pairs
+from ranon.records.request import Pairs, Seconds
 from ranon.records.sensor import Channel, Sensor
 
 BOARD_OPTIONS = ("via", "sudo", "env", "setup", "python", "sysroot")
+
+
+def _words(value: object) -> object:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+class Hooks(UserRecord):
+    """Commands for this host, each a line or a list of words. No shell reads them."""
+
+    before: Annotated[list[str], BeforeValidator(_words)] = []
+    after: Annotated[list[str], BeforeValidator(_words)] = []
+    timeout: Seconds = 120.0
 
 
 class BoardSpec(UserRecord):
@@ -24,6 +39,7 @@ class BoardSpec(UserRecord):
     python: str | None = None
     sysroot: str | None = None
     sensors: list[Sensor] = []
+    hooks: Hooks = Hooks()
 
 
 @dataclass(frozen=True)

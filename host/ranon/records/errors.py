@@ -27,6 +27,10 @@ class UsageError(RanonError):
     exit_status = BAD_USAGE
 
 
+class UnsuitedError(UsageError):
+    """The device or precision does not go with this model or board. A suite skips such a cell."""
+
+
 class ModelError(RanonError):
     """The model cannot be built or loaded. Trying again will not help."""
 
@@ -42,6 +46,14 @@ class LabError(RanonError):
 
 class LinkError(LabError):
     """The board cannot be reached, or stopped answering. Connecting again may help."""
+
+
+class NoSuchDeviceError(LabError):
+    """The board has no such device. A suite skips such a cell."""
+
+
+class BusyError(LabError):
+    """Somebody else kept the board for longer than this host would wait."""
 
 
 def worst_status(statuses: Iterable[int]) -> int:

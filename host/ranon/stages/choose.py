@@ -3,7 +3,7 @@
 import shlex
 
 from ranon.records.board import BoardReport
-from ranon.records.errors import LabError, RanonError, UsageError
+from ranon.records.errors import LabError, NoSuchDeviceError, RanonError, UnsuitedError
 from ranon.records.model import ModelInfo
 from ranon.records.request import RunRequest
 from ranon.runtimes.base import Runtime
@@ -24,12 +24,12 @@ _OPTIONAL_FLAGS = {
 def _unsuited(request: RunRequest, model: ModelInfo, report: BoardReport, device: str) -> RanonError:
     board, present = report.board.name, [accelerator.name for accelerator in report.accelerators]
     if device != "cpu" and device not in present:
-        return LabError(
+        return NoSuchDeviceError(
             f"{board} has no {device} that ranon can find; it has {', '.join([*present, 'cpu'])}.",
             f"`ranon doctor {shlex.quote(board)}` shows what is missing.",
         )
     who = f"The runtime {request.runtime} cannot" if request.runtime else "No runtime can"
-    return UsageError(
+    return UnsuitedError(
         f"{who} run {model.name} ({model.format}) on the {device} of {board}.",
         "Choose another --device or --runtime, or give the model in ONNX form.",
     )
@@ -41,7 +41,7 @@ def _candidates(request: RunRequest, report: BoardReport) -> list[Runtime]:
     runtime = runtime_named(request.runtime)
     if runtime.simulates != report.simulated:
         kind = "simulated" if report.simulated else "real"
-        raise UsageError(
+        raise UnsuitedError(
             f"The runtime {runtime.name} does not run on a {kind} board.", "Leave out --runtime."
         )
     return [runtime]
@@ -74,5 +74,5 @@ def choose(request: RunRequest, model: ModelInfo, report: BoardReport) -> tuple[
     _require_usable(report, device)
     for field, flag in _OPTIONAL_FLAGS.items():
         if getattr(request, field) not in (None, []) and field not in runtime.honours:
-            raise UsageError(f"The runtime {runtime.name} has no use for {flag}.", f"Leave out {flag}.")
+            raise UnsuitedError(f"The runtime {runtime.name} has no use for {flag}.", f"Leave out {flag}.")
     return runtime, device

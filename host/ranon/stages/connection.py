@@ -6,8 +6,12 @@ from collections.abc import Iterator
 from typing import Self
 
 from ranon.board.client import Agent
+from ranon.board.hooks import hooked
 from ranon.board.lease import leased
+from ranon.board.status import board_status
+from ranon.records.attempt import Attempt
 from ranon.records.board import Attachment, BoardSpec
+from ranon.records.errors import RanonError
 from ranon.records.observer import Observer
 from ranon.runtimes.registry import all_runtimes
 from ranon.stages.survey import all_sensors, survey_board, whole_probe
@@ -21,12 +25,19 @@ def _attachment(spec: BoardSpec) -> Attachment:
 
 
 class Connection:
-    def __init__(self, name: str, spec: BoardSpec, observer: Observer) -> None:
+    def __init__(self, name: str, spec: BoardSpec, observer: Observer, *, hooks: bool = False) -> None:
+        """`hooks` is for whoever will take a lease. Those who only look must not switch a board on or off."""
         self.name, self.spec, self.observer = name, spec, observer
         self.sensors = all_sensors(spec)
-        self.agent = Agent(name, spec, _attachment(spec), observer)
         self._token: str | None = None
+        self._hooks, self._is_connected, self._was_in_use = contextlib.ExitStack(), False, False
+        attachment = _attachment(spec)
+        if hooks:
+            self._hooks.enter_context(hooked(name, spec, observer, lambda: self._was_in_use))
+        self._has_after_hook = hooks and bool(spec.hooks.after)
         try:
+            self.agent = Agent(name, spec, attachment, observer)
+            self._is_connected = True
             self._survey()
         except BaseException:
             self.close()
@@ -45,19 +56,25 @@ class Connection:
         self._surveyed = time.monotonic()
 
     @contextlib.contextmanager
-    def lease(self, purpose: str) -> Iterator[str]:
+    def lease(
+        self, purpose: str, attempt: Attempt | None = None, patience_s: float | None = None
+    ) -> Iterator[str]:
         """Yields the token. Nested uses share one lease, so several runs can hold the board throughout."""
         if self._token:
             yield self._token
             return
-        with leased(self.agent, purpose) as self._token:
+        with leased(self.agent, purpose, attempt, patience_s) as self._token:
             try:
                 yield self._token
             finally:
                 self._token = None
 
     def close(self) -> None:
-        self.agent.close()
+        with self._hooks:
+            if self._is_connected:
+                self._is_connected = False
+                with contextlib.closing(self.agent), contextlib.suppress(RanonError):
+                    self._was_in_use = self._has_after_hook and bool(board_status(self.agent).held_by)
 
     def __enter__(self) -> Self:
         return self
