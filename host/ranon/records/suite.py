@@ -44,6 +44,7 @@ class Cell(Record):
     attempt: int = 0  # The attempt that gave the run, or else the last that was begun.
     reason: str | None = None  # Why it did not pass.
     faults: list[Fault] = []
+    digest: str | None = None  # Of its model, options and gates. `--resume` runs it again if they change.
 
     @property
     def key(self) -> tuple[str, str, str | None, str | None]:

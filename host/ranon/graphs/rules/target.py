@@ -7,7 +7,7 @@ from typing import Literal
 
 from ranon.graphs.rules.table import Table
 from ranon.records.base import nearest
-from ranon.records.errors import UsageError
+from ranon.records.errors import UnsuitedError, UsageError
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Target:
             "int8" if quantized and "int8" in chosen.precisions else chosen.precisions[0]
         )
         if precision not in chosen.precisions:
-            raise UsageError(
+            raise UnsuitedError(
                 f"{chosen.name} of {self.name} does not compute in {precision}.",
                 f"Use --precision {' or '.join(chosen.precisions)}.",
             )

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ranon.records.errors import UsageError
+from ranon.records.errors import UnsuitedError, UsageError
 from ranon.records.model import ModelInfo
 from ranon.records.request import RunRequest
 from ranon.runtimes.openvino import devices
@@ -72,7 +72,7 @@ def _affinity(request: RunRequest, name: str) -> dict[str, str]:
 def make_settings(request: RunRequest, model: ModelInfo, device: str) -> dict[str, Any]:
     """All that decides what OpenVINO compiles, but for the model, its shapes and the plugins."""
     if request.precision == "int8" and model.precision != "int8":
-        raise UsageError(
+        raise UnsuitedError(
             f"OpenVINO computes in int8 only where the model is quantized, and {model.name} is not.",
             "Quantize it first, with NNCF or to ONNX's QDQ form.",
         )
