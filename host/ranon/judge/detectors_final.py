@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from ranon.judge.boxes import Boxes, listed_boxes
-from ranon.judge.detectors import PIXELS_FROM, Detector, are_corners, are_scores, are_whole, floats
+from ranon.judge.detectors import PIXELS_FROM, Detector, Layout, are_corners, are_scores, are_whole, floats
 from ranon.judge.tensor_errors import Array
 from ranon.records.model import Tensors
 

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ranon.judge.boxes import Boxes, corners_of, scored_boxes
-from ranon.judge.detectors import PIXELS_FROM, Detector, are_corners, are_scores, floats
+from ranon.judge.detectors import PIXELS_FROM, Detector, Layout, are_corners, are_scores, floats
 from ranon.judge.tensor_errors import Array, sums_to_one
 from ranon.records.model import Tensors
 
