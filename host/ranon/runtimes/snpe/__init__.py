@@ -1,0 +1,1 @@
+"""Qualcomm's SNPE, on the RB5 and boards like it."""

@@ -1,0 +1,89 @@
+"""Reads snpe_bench's benchmark_stats CSV."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass, field
+
+from ranon.runtimes.snpe.diagview import Diagnosis, Timed
+
+HEADING = re.compile(r"((CPU|GPU|DSP|AIP)\w*_(timing|mem))\s*\((\d+) runs?\)")
+_LAYER = re.compile(r"layer_(\d+)(?:\s*\(Name:(.*?)(?: Type:(.*))?\))?")
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
+
+
+@dataclass
+class Column:
+    """The four cells of each row that belong to one benchmark."""
+
+    name: str
+    device: str
+    measurement: str
+    runs: int
+    at: int
+    rows: dict[str, dict[str, float]] = field(default_factory=dict)  # Each with its avg, max and min.
+    found: Diagnosis = field(default_factory=Diagnosis)
+
+
+@dataclass
+class BenchCsv:
+    version: str | None = None
+    config: dict[str, str | list[str]] = field(default_factory=dict)
+    device_info: dict[str, str | list[str]] = field(default_factory=dict)
+    columns: list[Column] = field(default_factory=list)
+
+
+def _add_row(column: Column, label: str, cells: list[str]) -> None:
+    own, layer = cells[column.at : column.at + 4], _LAYER.fullmatch(label)
+    if len(own) < 4 or not all(_NUMBER.fullmatch(cell) for cell in own[:3]):
+        # A layer that only other benchmarks have leaves these cells empty. Anything else is damage.
+        column.found.has_holes |= len(own) < 4 or any(own)
+    elif layer is None:
+        column.rows[label] = dict(zip(("avg", "max", "min"), map(float, own), strict=False))
+        if column.measurement == "timing":
+            column.found.times_us[label] = float(own[0])
+    else:
+        timed = Timed(int(layer[1]), layer[2], own[3], op=layer[3] or None)
+        if "(cycles)" in label:
+            timed.cycles = round(float(own[0]))
+        else:
+            timed.us = float(own[0])
+        column.found.layers.append(timed)
+
+
+def _add_pair(block: dict[str, str | list[str]], key: str, value: str) -> None:
+    earlier = block.get(key)
+    block[key] = value if earlier is None else [*([earlier] if isinstance(earlier, str) else earlier), value]
+
+
+def read_bench_csv(text: str) -> BenchCsv:
+    """A spreadsheet may have saved it again, with semicolons or tabs, and with its rows padded."""
+    mark = re.search(r"avg \(\w+\)\"?([,;\t])", text)
+    found = BenchCsv()
+    block: dict[str, str | list[str]] | None = None
+    table: list[Column] = []
+    try:
+        rows = list(csv.reader(io.StringIO(text), delimiter=mark[1] if mark else ","))
+    except csv.Error as error:
+        raise ValueError(str(error)) from error
+    for number, cells in enumerate([cell.strip() for cell in row] for row in rows):
+        first, second, label = [*cells, "", "", ""][:3]
+        headings = [(at, match) for at, cell in enumerate(cells) if (match := HEADING.fullmatch(cell))]
+        if not any(cells):
+            # The empty cells that begin a row which was cut are not the empty row that ends a table.
+            for column in table:
+                column.found.ended = number < len(rows) - 1 or text.endswith("\n")
+            block, table = None, []
+        elif headings:
+            block, table = None, [Column(m[1], m[2].lower(), m[3], int(m[4]), at) for at, m in headings]
+            found.columns += table
+        elif first.startswith("SNPE SDK version"):
+            found.version = second or None
+        elif first in ("Configuration used:", "Device Info:"):
+            block = found.config if first.startswith("Conf") else found.device_info
+        elif block is not None:
+            _add_pair(block, first, second)
+        elif label or first:
+            for column in table:
+                _add_row(column, label, cells)
+    return found

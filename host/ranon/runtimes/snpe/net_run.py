@@ -1,0 +1,137 @@
+"""What snpe-net-run prints, what the shell prints when it cannot start, and what the kernel logs meanwhile."""
+
+import re
+from dataclasses import dataclass, field
+
+from ranon.records.finding import Finding
+from ranon.runtimes.known_errors import KnownError, Problem, excerpt, find_known
+from ranon.runtimes.snpe import findings
+
+UNAVAILABLE = "The selected runtime is not available on this platform"
+_PROGRAM = r"snpe-(?:net-run|platform-validator)"
+_SUCCESS = re.compile(r"Successfully executed(?:!| graph)")
+_KNOWN = (
+    KnownError(
+        rf"{_PROGRAM}: (?:cannot execute: )?(?P<said>No such file or directory|(?:required file )?not found)",
+        findings.WRONG_BUILD,
+        'The shell said "{said}" of SNPE\'s program. If the file is there, the loader that it names is not: '
+        "it was built for another system.",
+        "lab",
+    ),
+    KnownError(
+        rf"{_PROGRAM}: (?:cannot execute binary file|Exec format error|not executable: \d+-bit ELF)",
+        findings.WRONG_BUILD,
+        "SNPE's program was built for another CPU.",
+        "lab",
+    ),
+    KnownError(
+        r"version [`'](?P<version>(?:GLIBC|GLIBCXX|CXXABI)_[\d.]+)' not found",
+        findings.WRONG_BUILD,
+        "This build of SNPE needs {version}, which the board lacks.",
+        "lab",
+        "Name an older build of the SDK with -t, or with --option build=NAME.",
+    ),
+    KnownError(
+        r'(?:error while loading shared libraries: |CANNOT LINK EXECUTABLE[^\n]{0,300}library ")(?P<library>[^:"\s]+)',
+        findings.LIBRARY_MISSING,
+        "{library} could not be loaded.",
+        "lab",
+    ),
+    KnownError(
+        r"createUnsignedPD (?:unsigned PD or \w+ not supported|failed)",
+        findings.UNSIGNED_PD_REFUSED,
+        "The DSP is unavailable: it refused an unsigned process domain.",
+        "lab",
+    ),
+    KnownError(
+        rf"{UNAVAILABLE}|error_message=Target runtime is not available",
+        findings.RUNTIME_UNAVAILABLE,
+        "SNPE says that the selected runtime is not available on this board.",
+        "lab",
+    ),
+    KnownError(
+        r"No backend could validate Op=(?P<op>.{1,300}?) Type=(?P<type>\w+)",
+        findings.UNSUPPORTED_LAYER,
+        "No backend that was allowed takes the layer {op} ({type}).",
+    ),
+    KnownError(
+        r"error_message=Layer [^;]{0,80}?\. Layer (?P<op>[^;]{1,300}?): (?P<why>[^;]{1,300})",
+        findings.UNSUPPORTED_LAYER,
+        "SNPE refused the layer {op}: {why}.",
+    ),
+    KnownError(
+        r"error_message=(?P<why>[^;]{1,400}); error_component=Model Validation",
+        findings.UNSUPPORTED_LAYER,
+        "SNPE refused the model on this runtime: {why}.",
+    ),
+    KnownError(
+        r"error_message=(?P<why>[^;]{1,400}); error_component=Dl Container",
+        findings.BAD_DLC,
+        "SNPE cannot read the DLC: {why}.",
+    ),
+    KnownError(
+        r"(?P<why>Size of input does not match network[^\n]{0,200}(?:\s+(?:Expecting|Got): \d+){0,2})",
+        findings.BAD_INPUT,
+        "{why}.",
+        "usage",
+    ),
+)
+
+
+@dataclass
+class NetRun:
+    version: str | None = None
+    succeeded: bool = False
+    inferences: int = 0
+    error: dict[str, object] = field(default_factory=dict)  # The outermost one's fields.
+    problems: list[Problem] = field(default_factory=list)  # The most telling first.
+
+
+def _error_fields(text: str) -> dict[str, object]:
+    """An error may be nested in another's message, so the outer one has the first code and the last component."""
+    start = re.search(r"error_code=(\d+);\s*error_message=", text)
+    if start is None:
+        return {}
+    rest = text[start.end() : start.end() + 4000]
+    depth, end = 1, None
+    for mark in re.finditer(r"error_code=\d+;|;\s*error_component=([^;\n]+)", rest):
+        depth += 1 if mark[1] is None else -1
+        end = mark if mark[1] else end
+        if not depth:
+            break
+    message = rest[: end.start()] if end else rest.partition("\n")[0]
+    return {"code": int(start[1]), "message": excerpt(message), "component": end[1].strip() if end else None}
+
+
+def read_net_run(text: str) -> NetRun:
+    version = re.search(r"SNPE v(\d[\w.]*)", text)
+    found = NetRun(
+        version=version[1] if version else None,
+        succeeded=bool(_SUCCESS.search(text)),
+        inferences=text.count("Processing DNN input(s):"),
+        error=_error_fields(text),
+        problems=find_known(_KNOWN, text),
+    )
+    if found.error and not found.problems:
+        component = f" in {found.error['component']}" if found.error["component"] else ""
+        finding = findings.ERROR(
+            f"SNPE failed with error {found.error['code']}{component}: {found.error['message']}."
+        )
+        found.problems.append(Problem(finding, "model", 0))
+    return found
+
+
+def fastrpc_errors(kernel_log: str) -> list[str]:
+    about = re.compile(r"adsprpc|fastrpc|\bcdsp\b", re.IGNORECASE)
+    bad = re.compile(r"fail|error|\berr\b|fatal|crash|time[d ]*out|restart sequence", re.IGNORECASE)
+    return [line.strip() for line in kernel_log.splitlines() if about.search(line) and bad.search(line)]
+
+
+def fastrpc_finding(errors: list[str], dumps: list[str]) -> Finding | None:
+    parts = (
+        [f"The kernel logged {len(errors)} FastRPC error(s); the first: {excerpt(errors[0])}."]
+        if errors
+        else []
+    )
+    parts += [f"The DSP left the crash dump {dumps[0]}."] if dumps else []
+    return findings.FASTRPC_ERRORS(" ".join(parts)) if parts else None

@@ -1,0 +1,102 @@
+"""The runtime's `--option`s, and the arguments of snpe-net-run that they stand for."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import NonNegativeFloat, PositiveInt, ValidationError
+
+from ranon.records.base import UserRecord, first_problem, nearest
+from ranon.records.errors import UsageError
+from ranon.records.request import RunRequest
+
+BUFFERS = ("float", "ub_float", "ub_tf8", "ub_tf16")
+PROFILING_LEVELS = ("off", "basic", "moderate", "detailed")
+PERF_PROFILES = (
+    *("low_balanced", "balanced", "default", "high_performance", "sustained_high_performance", "burst"),
+    *("low_power_saver", "power_saver", "high_power_saver", "extreme_power_saver", "system_settings"),
+)
+COMPILER_OPTIONS = {
+    "converter_args": "Further arguments for snpe-onnx-to-dlc, split as by a shell.",
+    "quantizer_args": "Further arguments for snpe-dlc-quantize, split as by a shell.",
+}
+# With one of these the tool would do something other than what the verdict is about.
+_OURS = {
+    **dict.fromkeys(("--use_cpu", "--use_gpu", "--use_dsp", "--use_aip", "--runtime_order"), "--device"),
+    **dict.fromkeys(("--container", "--input_list", "--output_dir"), "the model and --inputs"),
+    **dict.fromkeys(("--use_native_input_files", "--use_native_output_files"), "--option buffer=MODE"),
+    "--enable_cpu_fallback": "--option fallback=true",
+    "--profiling_level": "--option profiling_level=LEVEL",
+    "--perf_profile": "--option perf_profile=NAME",
+    "--gpu_mode": "--precision",
+    "--duration": "--duration",
+}
+
+
+class Options(UserRecord):
+    """docs/rb5.md says what each means."""
+
+    build: str | None = None
+    fallback: Literal["auto", "true", "false"] = "auto"
+    buffer: str = "float"
+    float_output: bool = False
+    perf_profile: str = "high_performance"
+    profiling_level: str = "moderate"
+    runs: PositiveInt = 1
+    sleep: NonNegativeFloat = 0.0
+    memory: bool = False
+    init_cache: bool = False
+    unsigned_pd: bool | None = None
+    platform_options: str = ""
+    output_tensors: str | None = None
+    output_layers: str | None = None
+    layout: Literal["auto", "source"] = "auto"
+    more_inputs: str | None = None
+
+
+def read_options(request: RunRequest) -> Options:
+    given = {key: value for key, value in request.options.items() if key not in COMPILER_OPTIONS}
+    for key in given.keys() - Options.model_fields.keys():
+        raise UsageError(
+            f"SNPE has no option {key}.", nearest(key, [*Options.model_fields, *COMPILER_OPTIONS])
+        )
+    for key, choices in (
+        ("buffer", BUFFERS),
+        ("perf_profile", PERF_PROFILES),
+        ("profiling_level", PROFILING_LEVELS),
+    ):
+        if given.get(key, choices[0]) not in choices:
+            raise UsageError(f"There is no {key} {given[key]}.", nearest(given[key], list(choices)))
+    for flag in (argument.partition("=")[0] for argument in request.vendor_args):
+        if flag in _OURS:
+            raise UsageError(f"ranon gives snpe-net-run {flag} itself.", f"Use {_OURS[flag]}.")
+    try:
+        return Options.model_validate(given)
+    except ValidationError as error:
+        location, message = first_problem(error)
+        raise UsageError(f"Bad --option {location[0]}: {message}.") from None
+
+
+def _buffer_arguments(options: Options, version: Sequence[int]) -> list[str]:
+    arguments = {
+        "float": [],
+        "ub_float": ["--userbuffer_float"],
+        "ub_tf8": ["--userbuffer_tfN", "8"] if tuple(version) >= (1, 63) else ["--userbuffer_tf8"],
+        "ub_tf16": ["--userbuffer_tfN", "16"],
+    }[options.buffer]
+    return arguments + ["--userbuffer_float_output"] * (options.float_output and options.buffer != "float")
+
+
+def net_run_arguments(
+    options: Options, device: str, precision: str | None, version: Sequence[int]
+) -> list[str]:
+    """Those that the timed pass and the proof have in common."""
+    arguments = [] if device == "cpu" else [f"--use_{device}"]
+    if device == "gpu" and precision == "fp16":
+        arguments += ["--gpu_mode", "float16"]
+    arguments += [*_buffer_arguments(options, version), "--perf_profile", options.perf_profile]
+    platform = [options.platform_options] if options.platform_options else []
+    if device in ("dsp", "aip"):
+        arguments += ["--enable_init_cache"] * options.init_cache
+        if options.unsigned_pd is not None:
+            platform.append(f"unsignedPD:{'ON' if options.unsigned_pd else 'OFF'}")
+    return arguments + (["--platform_options", ";".join(platform)] if platform else [])

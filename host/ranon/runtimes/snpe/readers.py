@@ -1,0 +1,239 @@
+"""`ranon explain` for SNPE."""
+
+import dataclasses
+import re
+from collections import Counter
+from typing import Any
+
+from ranon.files.document import Document
+from ranon.judge.verdict import judge_verdict
+from ranon.records.placement import PlacementClaim
+from ranon.records.reading import Reading
+from ranon.runtimes.readers import Account, Reader
+from ranon.runtimes.snpe import findings
+from ranon.runtimes.snpe.bench_config import benchmarks_of, flavours_of, read_config
+from ranon.runtimes.snpe.bench_csv import HEADING, Column, read_bench_csv
+from ranon.runtimes.snpe.bench_log import read_bench_log
+from ranon.runtimes.snpe.diagview import TOTAL, Diagnosis, device_of, read_diagview
+from ranon.runtimes.snpe.dlc_info import read_dlc_info
+from ranon.runtimes.snpe.input_list import read_input_list
+from ranon.runtimes.snpe.net_run import UNAVAILABLE, fastrpc_errors, fastrpc_finding, read_net_run
+from ranon.runtimes.snpe.placement import add_times, busiest_device, claim_of, is_output, shows_time_on
+from ranon.runtimes.snpe.survey import ON_THE_DSP
+from ranon.runtimes.snpe.validator import read_validator, validator_findings
+
+_REMEDY = "Run the model with `ranon run` or `ranon snpe-bench`, which read the whole list of layers."
+_HOLES = "Layers are missing from the list."
+_MAYBE_CUT = "Nothing shows that the list of layers ends where this file does."
+_NET_RUN_SIGNS = (
+    *("error_component=", "Processing DNN input(s)", "SNPE v", "Successfully executed graph"),
+    *(UNAVAILABLE, "DspTransport", "snpe-net-run:", "No backend could validate"),
+)
+
+
+def _asked_device(text: str) -> str | None:
+    """From the command, where it was pasted too."""
+    asked = re.findall(r"snpe-net-run[^\n]{0,2000}?--(?:use_|runtime_order[ =])(gpu|dsp|aip)", text)
+    return str(asked[-1]) if asked else None
+
+
+def _pasted_gap(found: Diagnosis) -> str | None:
+    """The text has no last line of its own, so only a list of subnets can vouch that no fallback was cut off."""
+    if not found.is_numbered_whole:
+        return _HOLES
+    ends = found.ended or any(map(is_output, found.layers[-1:]))
+    return None if ends and found.lists_every_subnet and found.subnets else _MAYBE_CUT
+
+
+def _never_called(found: Diagnosis, device: str) -> bool:
+    """No layer that was cut off the list can have run on a DSP that took no time."""
+    all_on_cpu = {device_of(layer.runtime) for layer in found.layers} == {"cpu"}
+    timed = device in ON_THE_DSP and "Accelerator" in found.times_us
+    return all_on_cpu and timed and not shows_time_on(found, device)
+
+
+def _read_diagview(document: Document) -> Account:
+    found, asked = read_diagview(document.text), _asked_device(document.text)
+    device, reading = asked or busiest_device(found.layers + found.subnets), Reading(version=found.version)
+    add_times(reading, found.times_us)
+    reading.facts["times_cycles"] = found.times_cycles or None
+    reading.facts["subnets"] = [
+        {"index": one.index, "runtime": one.runtime, "us": one.us, "cycles": one.cycles}
+        for one in found.subnets
+    ]
+    device = device or ("dsp" if found.times_us.get("RPC Execute") else None)
+    if device:
+        reading.placement = claim_of(found, device, _pasted_gap(found), _REMEDY)
+        reading.placement.nothing_on_device = _never_called(found, device)
+    if device == "cpu":
+        reading.findings.append(findings.ALL_ON_CPU("Every layer that the file lists ran on the CPU."))
+    return Account(reading, device, completed=TOTAL in found.times_us)
+
+
+def _column_claim(column: Column) -> PlacementClaim:
+    found = column.found
+    gap = _HOLES if not found.is_numbered_whole else None if found.ended else _MAYBE_CUT
+    claim = claim_of(found, column.device, gap, _REMEDY)
+    if not found.layers:
+        claim.gap = "The table has no layer rows, and the runtime cell of a summary row is not evidence."
+    return claim
+
+
+def _read_csv(document: Document) -> Account:
+    table, reading = read_bench_csv(document.text), Reading()
+    timed = [column for column in table.columns if column.measurement == "timing"]
+    benchmarks: dict[str, dict[str, Any]] = {}
+    for column in table.columns:
+        benchmarks[column.name] = {"runs": column.runs, "rows": column.rows}
+    for column in timed:
+        ruling = judge_verdict(column.device, _column_claim(column), None, completed=TOTAL in column.rows)
+        layers = dict(Counter(layer.runtime for layer in column.found.layers))
+        benchmarks[column.name] = {"verdict": ruling.verdict, "layers": layers, **benchmarks[column.name]}
+        if column is not timed[-1] and ruling.verdict in ("partial", "none"):
+            reading.findings += [
+                found.model_copy(update={"message": f"{column.name}: {found.message}"})
+                for found in ruling.findings
+            ]
+    reading.version, last = table.version, timed[-1] if timed else None
+    if last:
+        add_times(reading, last.found.times_us)
+        reading.placement, reading.facts["benchmark"] = _column_claim(last), last.name
+        if last.found.layers:
+            reading.findings.append(
+                findings.TIMED_IN_DETAIL("The table's times include per-layer profiling.")
+            )
+    totals = {column.name: column.found.times_us.get(TOTAL) for column in timed}
+    reading.facts.update(
+        total_inference_us=totals, benchmarks=benchmarks, config=table.config, device_info=table.device_info
+    )
+    return Account(reading, last.device if last else None, completed=bool(last and TOTAL in last.rows))
+
+
+def _read_net_run(document: Document) -> Account:
+    tool = read_net_run(document.text)
+    reading = Reading(version=tool.version, findings=[problem.finding for problem in tool.problems])
+    reading.facts = {"inferences": tool.inferences or None, "error": tool.error or None}
+    if tool.problems and not tool.succeeded:
+        reading.failure, reading.blame = tool.problems[0].finding, tool.problems[0].blame
+        reading.facts.update(tool.problems[0].facts)
+    gap = "snpe-net-run never names the runtime that it used, and prints the same on the CPU."
+    reading.placement = PlacementClaim(gap=gap, remedy=_REMEDY)
+    device = _asked_device(document.text) or ("dsp" if "DspTransport" in document.text else None)
+    return Account(reading, device, completed=tool.succeeded)
+
+
+def _read_validator(document: Document) -> Account:
+    verdicts = read_validator(document.text)
+    found = (
+        validator_findings(verdicts) if verdicts else [findings.VALIDATOR_SILENT("The log has no verdict.")]
+    )
+    reading = Reading(facts={"runtimes": verdicts}, findings=found, blame="lab")
+    reading.failure = next(iter(found), None) if verdicts else None
+    return Account(reading, next(iter(verdicts)) if len(verdicts) == 1 else None, completed=bool(verdicts))
+
+
+def _read_dlc_info(document: Document) -> Account:
+    info = read_dlc_info(document.text)
+    facts = info.model_dump(exclude={"converter_command", "converter_version"})
+    precision = None if info.quantized is None else "int8" if info.quantized else "fp32"
+    return Account(Reading(version=info.converter_version, precision=precision, facts=facts))
+
+
+def _read_config(document: Document) -> Account:
+    config = read_config(document.text, document.name)
+    benchmarks = benchmarks_of(config)
+    facts = {"flavours": flavours_of(benchmarks), "benchmarks": [benchmark.name for benchmark in benchmarks]}
+    return Account(Reading(facts={**facts, "config": config.model_dump()}))
+
+
+def _is_input_list(document: Document) -> bool:
+    if ".raw" not in document.text[:4000]:
+        return False
+    lines = read_input_list(document.text[:20_000].rpartition("\n")[0] or document.text[:20_000]).lines
+    return bool(lines) and all(path.endswith(".raw") for line in lines for _, path in line)
+
+
+def _read_input_list(document: Document) -> Account:
+    found = read_input_list(document.text)
+    facts = {"inferences": len(found.lines), "inputs": [name for name, _ in found.lines[0]]}
+    return Account(Reading(facts=facts | dataclasses.asdict(found)))
+
+
+def _read_kernel_log(document: Document) -> Account:
+    errors = fastrpc_errors(document.text)
+    return Account(Reading(facts={"errors": errors}, findings=[*filter(None, [fastrpc_finding(errors, [])])]))
+
+
+def _has(document: Document, *signs: str) -> bool:
+    return any(sign in document.text for sign in signs)
+
+
+READERS = (
+    Reader(
+        "snpe-bench-csv",
+        "snpe_bench CSV files",
+        lambda d: _has(d, "avg (us)", "avg (kB)") and bool(HEADING.search(d.text)),
+        _read_csv,
+        priority=3,
+        run_start=re.compile(r"SNPE SDK version:"),
+    ),
+    Reader(
+        "snpe-bench-log",
+        "snpe_bench logs",
+        lambda d: _has(d, " snpe_bench:", " snpebm.snpebm_"),
+        lambda d: read_bench_log(d.text),
+        priority=2,
+        run_start=re.compile(r"Running snpe_bench with"),
+    ),
+    Reader(
+        "snpe-diagview",
+        "snpe-diagview output",
+        lambda d: _has(
+            d, f"{TOTAL}:", "Layer Times:", "Per-Layer Execution Times:", "Software library version:"
+        ),
+        _read_diagview,
+        priority=1,
+        run_start=re.compile(
+            r"(?:snpe-net-run(?:(?!snpe-net-run|Log File Created:)[\s\S]){0,4000})?Log File Created:"
+        ),
+    ),
+    Reader(
+        "snpe-net-run",
+        "snpe-net-run output and errors",
+        lambda d: _has(d, *_NET_RUN_SIGNS),
+        _read_net_run,
+        # What the DSP's transport prints comes before the banner, so a run begins where the one before it ended.
+        run_start=re.compile(
+            r"\A|(?:(?<=Successfully executed!\n)|(?<=\d\n))(?=[^\n]*snpe-net-run -|-{20,}\nModel String:)"
+            r"|(?<=Successfully executed!\n)(?=error_code=)"
+        ),
+    ),
+    Reader(
+        "snpe-validator",
+        "snpe-platform-validator output",
+        lambda d: _has(d, "PF_VALIDATOR:", "Unit Test on the runtime", "supported for runtime"),
+        _read_validator,
+        priority=1,
+    ),
+    Reader(
+        "snpe-dlc-info",
+        "snpe-dlc-info output",
+        lambda d: _has(d, "DLC info for:", "DLC created with converter version", "| Out Dims"),
+        _read_dlc_info,
+        run_start=re.compile(r"DLC info for:"),
+    ),
+    Reader(
+        "snpe-bench-config",
+        "snpe_bench configs",
+        lambda d: d.text.lstrip().startswith("{") and '"Dlc"' in d.text and '"Runtimes"' in d.text,
+        _read_config,
+    ),
+    Reader("snpe-input-list", "snpe-net-run input lists", _is_input_list, _read_input_list, priority=-1),
+    Reader(
+        "fastrpc-kernel-log",
+        "kernel logs with FastRPC errors",
+        lambda d: _has(d, "adsprpc", "fastrpc") and bool(fastrpc_errors(d.text)),
+        _read_kernel_log,
+        priority=-2,
+    ),
+)
