@@ -83,9 +83,12 @@ class Workshop:
 
     @property
     def vendor_args(self) -> list[str]:
-        """The user's raw arguments, with the files that they name brought here."""
+        return self.staged(self.request.vendor_args)
+
+    def staged(self, raw: Sequence[str]) -> list[str]:
+        """A user's raw arguments, with the files that they name brought here."""
         arguments = []
-        for argument in self.request.vendor_args:
+        for argument in raw:
             flag = argument.partition("=")[0] + "=" if argument.startswith("-") else ""
             arguments.append(flag + self.stage(path) if (path := named_file(argument)) else argument)
         return arguments

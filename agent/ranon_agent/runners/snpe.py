@@ -1,0 +1,110 @@
+"""Starts one of SNPE's programs as plan.json says, once or several times, and watches the board meanwhile.
+
+Run N prints to runN.txt. report.json has how each ended, its memory, and what the kernel logged.
+"""
+
+import contextlib
+import glob
+import os
+import re
+import shutil
+import subprocess
+import time
+from typing import Dict, List, Optional
+
+from ranon_agent.home import Plain, read_json, write_json
+from ranon_agent.runners.harness import Supervisor
+from ranon_agent.runners.snpe_board import output_of
+
+_MEMORY_EVERY_S = 0.02
+_MEMORY_FIELDS = ("Pss", "Private_Dirty", "Private_Clean")
+
+
+def _environment(plan: Plain) -> Dict[str, str]:
+    """Ours come first, so that a stale copy on the board is never loaded. Only the DSP's path uses `;`."""
+    environment = dict(os.environ)
+    for name, folder, joint, rest in (
+        ("LD_LIBRARY_PATH", "lib", ":", []),
+        ("ADSP_LIBRARY_PATH", "dsp", ";", plan["dsp_folders"]),
+    ):
+        environment[name] = joint.join(filter(None, [os.path.abspath(folder), os.environ.get(name), *rest]))
+    if "DSP_LIBRARY_PATH" in environment:  # Newer FastRPC libraries prefer this name.
+        environment["DSP_LIBRARY_PATH"] = os.path.abspath("dsp") + ";" + environment["DSP_LIBRARY_PATH"]
+    return environment
+
+
+def _memory_kb(pid: int) -> Optional[List[int]]:
+    for name in ("smaps_rollup", "smaps"):
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/{name}", errors="replace") as file:
+            text = file.read()
+            sums = [sum(map(int, re.findall(rf"(?m)^{field}:\s+(\d+)", text))) for field in _MEMORY_FIELDS]
+            return sums if sums[0] else None
+    return None
+
+
+def _run(argv: List[str], environment: Dict[str, str], log_name: str, sample_memory: bool) -> Plain:
+    samples = []
+    with open(log_name, "wb") as log:
+        try:
+            process = subprocess.Popen(argv, env=environment, stdout=log, stderr=log)
+        except OSError as error:
+            log.write(f"{argv[0]}: {error.strerror}\n".encode())
+            return {"exit_code": 127}
+    process.returncode = 0  # wait4 collects it, for its peak memory; subprocess must not.
+    while True:
+        samples.append(_memory_kb(process.pid) if sample_memory else None)
+        pid, status, usage = os.wait4(process.pid, os.WNOHANG if sample_memory else 0)
+        if pid:
+            break
+        time.sleep(_MEMORY_EVERY_S)
+    return {
+        "exit_code": -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status),
+        "peak_rss_bytes": usage.ru_maxrss * 1024,
+        "memory_kb": dict(zip(_MEMORY_FIELDS, zip(*filter(None, samples)))),
+    }
+
+
+def _logged_since(before: Optional[str], pattern: str) -> Optional[List[str]]:
+    """Only the lines asked for, since the rest of a kernel log is none of a run's business."""
+    after = None if before is None else output_of("dmesg")
+    if before is None or after is None:
+        return None
+    old, new = before.splitlines(), after.splitlines()
+    # The log is a ring: the new lines begin after the longest end of the old ones with which it starts.
+    starts = (at for at, line in enumerate(old) if new[:1] == [line] and new[: len(old) - at] == old[at:])
+    fresh = new[len(old) - next(starts, len(old)) :]
+    return [line for line in fresh if re.search(pattern, line)][:200]
+
+
+def _drop_outputs(folder: str, kept: int) -> None:
+    for path in glob.glob(os.path.join(folder, "Result_*")):
+        number = path.rpartition("_")[2]
+        if number.isdigit() and int(number) >= kept:
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def main() -> None:
+    plan = read_json("plan.json")
+    assert plan
+    report: Plain = {"runs": []}
+    supervisor, environment = Supervisor(report), _environment(plan)
+    for name in plan["writable"]:  # A staged file is the board's cached copy, which nothing may change.
+        shutil.copyfile(name, name + ".own")
+        os.replace(name + ".own", name)
+    before = output_of("dmesg") if plan["kernel_pattern"] else None
+    dumps = set(glob.glob(plan["dumps"]))
+    for number, run in enumerate(plan["runs"]):
+        time.sleep(plan["sleep_s"] if number else 0)
+        if run["phase"] != report.get("phase"):
+            supervisor.enter(run["phase"])
+        done = _run(run["argv"], environment, run["name"] + ".txt", plan["sample_memory"])
+        report["runs"].append({"name": run["name"], **done})
+        _drop_outputs(run["name"], run["kept_outputs"])
+        if done["exit_code"]:
+            break
+    supervisor.enter("outputs")
+    report["kernel_log"] = _logged_since(before, plan["kernel_pattern"])
+    report["dumps"] = sorted(set(glob.glob(plan["dumps"])) - dumps)
+    write_json("report.json", report)
+    if report["runs"][-1]["exit_code"]:
+        raise SystemExit(1)

@@ -1,0 +1,142 @@
+"""`ranon compile --target rb5`: snpe-onnx-to-dlc, then snpe-dlc-quantize."""
+
+import shlex
+from pathlib import Path
+
+from ranon.graphs.inputs import load_inputs
+from ranon.graphs.onnx_file import inspect_onnx
+from ranon.graphs.shapes import apply_shape_flags, require_fixed
+from ranon.records.compilation import CompileRequest
+from ranon.records.errors import LabError, UsageError
+from ranon.runtimes.compiling import Compiler, KnownBoard, Recipe, Workshop, named_file
+from ranon.runtimes.host_tools import Tool
+from ranon.runtimes.snpe import findings
+from ranon.runtimes.snpe.dlc import INFO_TOOL, input_specs, is_dlc
+from ranon.runtimes.snpe.dlc_info import DlcInfo, read_dlc_info
+from ranon.runtimes.snpe.input_list import InputList
+from ranon.runtimes.snpe.options import COMPILER_OPTIONS
+from ranon.runtimes.snpe.sdk import find_sdk, host_tool, named_root
+from ranon.runtimes.snpe.tensors import as_the_dlc_takes, raw_files
+
+_CONVERTER, _QUANTIZER = "snpe-onnx-to-dlc", "snpe-dlc-quantize"
+# The first is the default. The GPU makes its halves from a float DLC when it loads it.
+_PRECISIONS = {"dsp": ("int8",), "aip": ("int8",), "gpu": ("fp32", "fp16", "int8"), "cpu": ("fp32", "int8")}
+
+
+def _words(request: CompileRequest, key: str) -> list[str]:
+    try:
+        return shlex.split(request.options.get(key, ""))
+    except ValueError as error:
+        raise UsageError(f"Bad --option {key}: {str(error).lower()}.", "Quote it as for a shell.") from None
+
+
+def _free_inputs(request: CompileRequest) -> dict[str, list[int]]:
+    specs = inspect_onnx(request.model).inputs or []
+    fixed = require_fixed(apply_shape_flags(specs, request.shapes))
+    return {spec.name: [*fixed[spec.name]] for spec in specs if spec.shape != [*fixed[spec.name]]}
+
+
+def _choices(request: CompileRequest) -> tuple[str, str]:
+    device = request.device or ("gpu" if request.precision in ("fp32", "fp16") else "dsp")
+    if device not in _PRECISIONS:
+        raise UsageError(f"SNPE has no device {device}.", f"Choose from: {', '.join(_PRECISIONS)}.")
+    precision = request.precision or ("int8" if request.calibration else _PRECISIONS[device][0])
+    if precision not in _PRECISIONS[device]:
+        raise UsageError(
+            f"The {device} does not compute in {precision}.", f"Use --precision {_PRECISIONS[device][0]}."
+        )
+    if precision != "int8" and request.calibration:
+        raise UsageError("--calibration is for int8.", "Leave it out, or leave out --precision.")
+    if is_dlc(request.model) and (precision != "int8" or request.shapes or request.plugins):
+        raise UsageError(
+            f"{request.model.name} is a DLC already, and can only be quantized.",
+            "Give its source model, or ask for int8 with no --shape or --plugin.",
+        )
+    return device, "int8" if precision == "int8" else "fp32"
+
+
+def _described(work: Workshop, dlc: str) -> DlcInfo | None:
+    info = read_dlc_info(work.run(host_tool(INFO_TOOL), "-i", dlc, check=False))
+    return info if info.inputs else None
+
+
+def _convert(work: Workshop, made: str) -> None:
+    request, arguments = work.request, []
+    for name, shape in work.recipe.settings["shapes"].items():
+        arguments += ["--input_dim", name, ",".join(map(str, shape))]
+    if request.plugins:
+        arguments += ["--udo_config_paths", *map(work.stage, request.plugins)]
+    arguments += [*work.staged(_words(request, "converter_args")), *work.vendor_args]
+    work.run(
+        host_tool(_CONVERTER), "--input_network", work.model, "--output_path", made, *arguments, makes=[made]
+    )
+
+
+def _write_calibration(work: Workshop, info: DlcInfo | None) -> str:
+    request = work.request
+    if not is_dlc(request.model):
+        specs = inspect_onnx(request.model).inputs or []
+    elif info:
+        specs = input_specs(info)
+    else:
+        raise LabError(f"{INFO_TOOL} did not describe {request.model.name}.", findings.DLC_UNREAD.fix)
+    inputs = load_inputs(
+        specs, path=request.calibration, shapes=request.shapes, preprocess=request.preprocess, seed=0
+    )
+    samples = [
+        as_the_dlc_takes(s, info, keep=is_dlc(request.model)) for s in inputs.samples[: inputs.info.count]
+    ]
+    lines, files = raw_files(samples, info.batch if info else 1, work.scratch.name)
+    listing = f"{work.scratch.name}/calibration.txt"
+    for name, content in {**files, listing: str(InputList(lines)).encode()}.items():
+        (work.folder / name).write_bytes(content)
+    work.facts["calibration"] = {"source": inputs.info.source, "count": inputs.info.count}
+    return listing
+
+
+def _quantize(work: Workshop, source: str, made: str) -> None:
+    request = work.request
+    arguments = ["--input_dlc", source, "--input_list", _write_calibration(work, _described(work, source))]
+    arguments += ["--output_dlc", made]
+    if work.recipe.device == "aip":
+        arguments.append("--enable_hta")  # SNPE 1 needs it, and SNPE 2 ignores it.
+    if not is_dlc(request.model) and inspect_onnx(request.model).precision == "int8":
+        arguments.append("--override_params")  # Keeps the model's own ranges.
+    elif request.calibration is None:
+        work.findings.append(findings.UNCALIBRATED("The model was quantized on random inputs."))
+    arguments += work.staged(_words(request, "quantizer_args"))
+    work.run(
+        host_tool(_QUANTIZER), *arguments, *(work.vendor_args if is_dlc(request.model) else []), makes=[made]
+    )
+
+
+class SnpeCompiler(Compiler):
+    name = "snpe"
+    options = COMPILER_OPTIONS
+    honours = frozenset({"shapes", "calibration", "preprocess", "plugins", "vendor_args"})
+
+    def plan(self, request: CompileRequest, board: KnownBoard | None) -> Recipe:
+        device, precision = _choices(request)
+        converts = not is_dlc(request.model)
+        settings = {"shapes": _free_inputs(request) if converts else {}}
+        names = [*[_CONVERTER] * converts, *[_QUANTIZER] * (precision == "int8"), INFO_TOOL]
+        tools: list[Tool] = [host_tool(name) for name in names]
+        sources: list[Path] = [
+            path for key in self.options for word in _words(request, key) if (path := named_file(word))
+        ]
+        return Recipe(
+            tools, settings, sources, device, precision, find_sdk().version if named_root() else None
+        )
+
+    def build(self, work: Workshop) -> list[str]:
+        stem, converts = work.request.model.stem.lstrip("-"), not is_dlc(work.request.model)
+        made = f"{stem}.dlc" if converts else f"{stem}_quantized.dlc"
+        if work.recipe.precision != "int8":
+            _convert(work, made)
+        elif converts:
+            _convert(work, plain := f"{work.scratch.name}/float.dlc")
+            _quantize(work, plain, made)
+        else:
+            _quantize(work, work.model, made)
+        _described(work, made)
+        return [made]

@@ -1,0 +1,59 @@
+"""A DLC file. Its format is Qualcomm's own, so only the SDK's snpe-dlc-info can look inside."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from ranon.files.atomic import write_atomically
+from ranon.files.digests import digest_of, file_sha256
+from ranon.files.home import cache_folder
+from ranon.files.text import read_text
+from ranon.records.errors import LabError
+from ranon.records.model import ModelInfo, TensorSpec
+from ranon.runtimes.host_tools import last_words, parse_prefix, run_tool
+from ranon.runtimes.snpe.dlc_info import DlcInfo, read_dlc_info
+from ranon.runtimes.snpe.sdk import host_tool, named_root
+
+FORMAT = "dlc"
+INFO_TOOL = "snpe-dlc-info"
+_TIMEOUT_S = 600.0
+
+
+def is_dlc(path: Path) -> bool:
+    return path.suffix.lower() == ".dlc"
+
+
+def inspect_dlc(path: Path) -> ModelInfo:
+    """Its inputs are left open, so that a source model's take their place where one is given."""
+    return ModelInfo(name=path.name, sha256=file_sha256(path), format=FORMAT, size_bytes=path.stat().st_size)
+
+
+def describe_dlc(path: Path) -> DlcInfo:
+    """Raises LabError where the tool is missing or gives no description."""
+    memo = cache_folder("dlc-info") / digest_of(file_sha256(path), named_root())
+    if memo.exists():
+        return read_dlc_info(read_text(memo))
+    with tempfile.TemporaryDirectory(dir=memo.parent) as scratch:
+        folder, tool = Path(scratch), host_tool(INFO_TOOL)
+        shutil.copyfile(path, folder / "model.dlc")
+        arguments, prefix = ["-i", "model.dlc"], parse_prefix(None)
+        status, text = run_tool(
+            tool, arguments, folder=folder, log=folder / "log", timeout_s=_TIMEOUT_S, prefix=prefix
+        )
+    info = read_dlc_info(text)
+    if status or not info.inputs or not all(tensor.dims for tensor in info.inputs):
+        raise LabError(f"{INFO_TOOL} did not describe {path.name}: {last_words(text) or 'it said nothing'}.")
+    write_atomically(memo, text)
+    return info
+
+
+def input_specs(info: DlcInfo) -> list[TensorSpec]:
+    """snpe-net-run reads float32 whatever a tensor's own type is, so integers are only cast on their way."""
+    return [
+        TensorSpec(
+            name=tensor.name,
+            dtype="int32" if (tensor.type or "").lower().startswith(("int", "uint")) else "float32",
+            shape=[*(tensor.dims or [])],
+        )
+        for tensor in info.inputs
+    ]

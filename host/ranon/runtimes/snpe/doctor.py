@@ -1,0 +1,84 @@
+"""The checks of `ranon doctor` that need a job: the SDK's build, stale libraries, the platform validator."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from ranon.files.digests import file_sha256
+from ranon.records.errors import LabError
+from ranon.records.finding import Finding
+from ranon.records.job import Job, Step
+from ranon.runtimes.base import Bench
+from ranon.runtimes.host_tools import last_words
+from ranon.runtimes.snpe import findings
+from ranon.runtimes.snpe.builds import RUNNER, Build, board_abi, choose_build, sdk_builds
+from ranon.runtimes.snpe.launch import launch_job, sdk_files
+from ranon.runtimes.snpe.sdk import Sdk, find_sdk
+from ranon.runtimes.snpe.survey import NAME, ON_THE_DSP
+from ranon.runtimes.snpe.validator import read_validator, validator_findings
+
+_VALIDATOR = "snpe-platform-validator"
+_VALIDATOR_TIMEOUT_S = 60.0
+_SYSTEM_FOLDERS = (
+    *("/usr/lib", "/usr/lib/aarch64-linux-gnu", "/usr/local/lib", "/vendor/lib64"),
+    *("/usr/lib/rfsa/adsp", "/vendor/lib/rfsa/adsp", "/dsp", "/dsp/cdsp"),
+)
+
+
+def _stale(bench: Bench, ours: list[Path]) -> Iterator[Finding]:
+    patterns = [f"{folder}/lib[Ss][Nn][Pp][Ee]*.so" for folder in _SYSTEM_FOLDERS]
+    argv = ["hashes", (bench.spec.sysroot or "").rstrip("/"), *patterns]
+    job = bench.submit(Job("libraries", [Step(name="libraries", runner=RUNNER, argv=argv)]))
+    theirs = json.loads(job.log("libraries").strip().rpartition("\n")[2]) if job.status == "ok" else {}
+    hashes = {(path.name, file_sha256(path)) for path in ours} if theirs else set()
+    if stale := [
+        path for path, digest in theirs.items() if digest and (PurePosixPath(path).name, digest) not in hashes
+    ]:
+        more = f" and {len(stale) - 4} more" if len(stale) > 4 else ""
+        yield findings.STALE_LIBRARIES(f"Not from this SDK: {', '.join(stale[:4])}{more}.")
+
+
+def _validated(bench: Bench, sdk: Sdk, build: Build, device: str) -> list[Finding]:
+    if not build.tool(_VALIDATOR).is_file():
+        return [findings.VALIDATOR_SILENT(f"The build {build.name} has no {_VALIDATOR}.")]
+    bench.observer.progress(f"Validating the {device}")
+    checks = ["--testRuntime", "--coreVersion", "--libVersion", "--targetPath", ".", "--debug"]
+    run = {
+        "name": "run1",
+        "phase": "load",
+        "argv": [f"bin/{_VALIDATOR}", "--runtime", device, *checks],
+        "kept_outputs": 0,
+    }
+    files = sdk_files(bench, sdk, build, _VALIDATOR, dsp=device in ON_THE_DSP)
+    job = bench.submit(launch_job(bench, "validate", [run], files, timeout_s=_VALIDATOR_TIMEOUT_S))
+    verdicts = read_validator(said := job.text("run1.txt"))
+    bench.report.board.details.setdefault("snpe_validator", {}).update(verdicts)
+    if (found := validator_findings(verdicts)) or {"unit_test", "supported"} & verdicts.get(
+        device, {}
+    ).keys():
+        return found
+    why = "it did not end" if job.status == "timeout" else last_words(said) or "it said nothing"
+    return [findings.VALIDATOR_SILENT(f"The validator gave no verdict on the {device}: {why}.")]
+
+
+def diagnose(bench: Bench) -> list[Finding]:
+    status = next((status for status in bench.report.runtimes if status.name == NAME), None)
+    if status is None or not status.available:
+        return []
+    try:
+        builds = sdk_builds(sdk := find_sdk())
+    except LabError as error:
+        status.available = False
+        return [findings.SDK_MISSING(error.message, error.fix)]
+    abi = board_abi(bench, builds)
+    try:
+        build = choose_build(builds, abi)
+    except LabError as error:
+        status.available = False
+        return [findings.WRONG_BUILD(error.message, error.fix)]
+    status.note = f"the build {build.name} of the SDK on this host"
+    found = list(_stale(bench, [*build.libraries(), *sdk.skels(None)]))
+    for accelerator in bench.report.accelerators:
+        if accelerator.name in ("gpu", *ON_THE_DSP) and not accelerator.problem:
+            found += _validated(bench, sdk, build, accelerator.name)
+    return found

@@ -1,0 +1,169 @@
+"""The host's work before a run: the DLC, its input list, and what `read` must later know of them."""
+
+import itertools
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from ranon.files.text import read_text
+from ranon.graphs.onnx_file import inspect_onnx
+from ranon.records.errors import LabError, UsageError
+from ranon.records.model import Inputs, TensorSpec
+from ranon.records.units import format_bytes
+from ranon.runtimes.base import Run
+from ranon.runtimes.compile_cache import compile_cached, request_for
+from ranon.runtimes.compiling import KnownBoard
+from ranon.runtimes.snpe import findings
+from ranon.runtimes.snpe.dlc import FORMAT, describe_dlc, input_specs
+from ranon.runtimes.snpe.dlc_info import DlcInfo
+from ranon.runtimes.snpe.input_list import InputList, Line
+from ranon.runtimes.snpe.options import Options
+from ranon.runtimes.snpe.sdk import Sdk, version_numbers
+from ranon.runtimes.snpe.survey import ON_THE_DSP, RB5
+from ranon.runtimes.snpe.tensors import as_the_dlc_takes, partners, raw_files
+
+_DEFAULT_INFERENCES = 20
+
+
+@dataclass
+class Prepared:
+    dlc: Path
+    files: dict[str, Path | bytes]  # The raw inputs.
+    outputs: InputList  # With no lines yet.
+    checked: list[Line]  # Those whose results are fetched.
+    timed: list[Line]  # It begins with `checked`.
+    batch: int
+
+    def list_of(self, lines: list[Line]) -> bytes:
+        return str(InputList(lines, self.outputs.output_layers, self.outputs.output_tensors)).encode()
+
+
+def _compiled(run: Run) -> Path:
+    request, shapes = run.request, {}
+    if run.model.format != FORMAT:
+        fed = {spec.name: spec.shape for spec in run.inputs().info.tensors}
+        shapes = {
+            spec.name: fed[spec.name] for spec in run.model.inputs or [] if spec.shape != fed[spec.name]
+        }
+    quantized = run.device in ON_THE_DSP or request.precision == "int8" or run.model.format == FORMAT
+    calibration = (request.calibration or request.inputs) if quantized else None
+    wanted = request_for(
+        request,
+        RB5,
+        device=run.device,
+        precision="int8" if quantized else "fp32",
+        shapes=shapes,
+        calibration=calibration,
+        preprocess=request.preprocess if calibration else None,
+        plugins=[],
+        vendor_args=[],
+    )
+    build = compile_cached(wanted, KnownBoard(run.facts, run.report), run.observer)
+    run.evidence.findings += build.findings
+    if calibration and not request.calibration:
+        run.evidence.findings.append(
+            findings.UNCALIBRATED("The model was quantized on the run's own inputs.")
+        )
+    run.evidence.notes["quantized"] = quantized
+    return build.paths[0]
+
+
+def _described(run: Run, dlc: Path, sdk: Sdk) -> DlcInfo | None:
+    try:
+        info = describe_dlc(dlc)
+    except LabError as error:
+        run.evidence.findings.append(findings.DLC_UNREAD(error.message))
+        return None
+    second_on_v66 = run.device == "dsp" and sdk.numbers >= (2,) and run.report.board.target == RB5
+    if info.quantized is False and (run.device == "aip" or second_on_v66):
+        run.evidence.findings.append(findings.NOT_QUANTIZED(f"{dlc.name} is not quantized."))
+    if (made_by := version_numbers(info.converter_version)) and made_by[0] != sdk.numbers[0]:
+        message = f"{dlc.name} was made by SNPE {info.converter_version}, and the SDK is {sdk.numbers[0]}.x."
+        run.evidence.findings.append(findings.BAD_DLC(message).model_copy(update={"severity": "warning"}))
+    return info
+
+
+def _inputs(run: Run, info: DlcInfo | None) -> Inputs:
+    if run.evidence.inputs:
+        return run.inputs()
+    specs = [TensorSpec(name=n, dtype="float32", shape=[*shape]) for n, shape in run.request.shapes.items()]
+    if not (info or specs):
+        raise UsageError(
+            f"The inputs of {run.model.name} are not known. {run.evidence.findings[-1].message}",
+            "Give its source model with --reference, or each input's shape in the DLC with --shape.",
+        )
+    return run.inputs(input_specs(info) if info else specs)
+
+
+def _wanted_outputs(options: Options, info: DlcInfo | None, source: list[TensorSpec], sdk: Sdk) -> InputList:
+    """Unless it is told otherwise, snpe-net-run may write only the last layer's."""
+    if options.output_tensors is not None or options.output_layers is not None:
+        layers, tensors = (
+            (text or "").replace(",", " ").split() for text in (options.output_layers, options.output_tensors)
+        )
+        return InputList([], layers, tensors)
+    names = [spec.name for spec in source]
+    if info:
+        made = {tensor.name for op in info.ops for tensor in op.outputs}
+        ours = {name: info.dims_of(name) for name in (*(n for n in names if n in made), *info.results)}
+        names = list(partners(ours, {s.name: s.shape for s in source}).values()) if source else info.results
+    if len(names) < 2:
+        return InputList()
+    if info and sdk.numbers < (2,):
+        return InputList([], [op.name for op in info.ops if any(t.name in names for t in op.outputs)])
+    return InputList([], [], names)
+
+
+def _more_lines(options: Options, files: dict[str, Path | bytes]) -> list[Line]:
+    if not options.more_inputs:
+        return []
+    staged: dict[str, str] = {}
+    try:
+        lines: list[Line] = [
+            [(name, staged.setdefault(path, f"more/{len(staged)}.raw")) for name, path in line]
+            for line in json.loads(read_text(Path(options.more_inputs)))
+        ]
+        files.update({name: Path(path) for path, name in staged.items()})
+    except (ValueError, TypeError):
+        raise UsageError(f"{options.more_inputs} is not a list of lines of [name, path] pairs.") from None
+    return lines
+
+
+def _require_room(run: Run, info: DlcInfo | None, inferences: int) -> None:
+    sizes = [math.prod(info.dims_of(name) or [0]) for name in info.results] if info else []
+    if run.facts.free_bytes and (size := 4 * sum(sizes) * inferences) > run.facts.free_bytes:
+        raise LabError(
+            f"snpe-net-run saves every inference's outputs, {format_bytes(size)} in all, "
+            f"and the board has {format_bytes(run.facts.free_bytes)} free.",
+            "Lower --iterations and raise --option runs=N, or free some space.",
+        )
+
+
+def prepare(run: Run, options: Options, sdk: Sdk) -> Prepared:
+    request, notes = run.request, run.evidence.notes
+    dlc = request.model if run.model.format == FORMAT and not request.calibration else _compiled(run)
+    info = _described(run, dlc, sdk)
+    source = inspect_onnx(request.reference) if request.reference else run.model
+    keep = options.layout == "source" or source.format == FORMAT or bool(info and info.keeps_layout)
+    samples = [as_the_dlc_takes(sample, info, keep=keep) for sample in _inputs(run, info).samples]
+    batch = info.batch if info else 1
+    checked, raws = raw_files(samples, batch, "inputs")
+    files: dict[str, Path | bytes] = dict(raws)
+    listed = checked + _more_lines(options, files)
+    count = max(len(listed), batch * (request.iterations or (1 if request.duration else _DEFAULT_INFERENCES)))
+    _require_room(run, info, math.ceil(count / batch))
+    notes.update(
+        samples=len(samples),
+        batch=batch,
+        keep_layout=keep,
+        source_outputs=[spec.model_dump() for spec in source.outputs or []],
+        dims={t.name: t.dims for op in info.ops for t in op.outputs if t.dims} if info else {},
+        ops=[[op.name, op.type] for op in info.ops] if info else [],
+        quantized=notes.get("quantized") or (info.quantized if info else None),
+    )
+    notes["dims"].update({t.name: t.dims for t in (info and info.outputs) or [] if t.dims})
+    timed = list(itertools.islice(itertools.cycle(listed), count))
+    return Prepared(
+        dlc, files, _wanted_outputs(options, info, source.outputs or [], sdk), checked, timed, batch
+    )

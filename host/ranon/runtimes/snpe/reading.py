@@ -1,0 +1,188 @@
+"""What the evidence of a run says. It needs no SDK, since the logs were stored as text."""
+
+import signal
+import statistics
+from collections.abc import Sequence
+
+from ranon.judge import findings as common
+from ranon.judge.activity import judge_activity
+from ranon.records.evidence import Evidence, JobEvidence
+from ranon.records.placement import PlacementClaim
+from ranon.records.reading import Reading
+from ranon.runtimes.harness import MEASURE
+from ranon.runtimes.host_tools import last_words
+from ranon.runtimes.snpe import findings
+from ranon.runtimes.snpe.diagview import TOTAL, Diagnosis, device_of
+from ranon.runtimes.snpe.diaries import PROOF, PROOF_WITH_FALLBACK, Process, processes_of
+from ranon.runtimes.snpe.launch import REPORT
+from ranon.runtimes.snpe.net_run import UNAVAILABLE, fastrpc_errors, fastrpc_finding, read_net_run
+from ranon.runtimes.snpe.placement import add_times, claim_of, plain_name, shows_time_on
+from ranon.runtimes.snpe.survey import ON_THE_DSP
+
+_REMEDY = "Leave out --no-profile, and see that the SDK's snpe-diagview lists a runtime for each layer."
+_CONDITIONS = ("build", "perf_profile", "profiling_level", "buffer", "fallback", "arguments")
+
+
+def _read_failure(reading: Reading, process: Process) -> None:
+    tool = read_net_run(process.said)
+    reading.facts["error"] = tool.error or None
+    words = f" It said: {last_words(process.said)}." if process.said.strip() else ""
+    if tool.problems:
+        reading.failure, reading.blame = tool.problems[0].finding, tool.problems[0].blame
+    elif process.exit_code < 0:
+        name = signal.strsignal(-process.exit_code) or f"signal {-process.exit_code}"
+        reading.failure = common.RUNNER_CRASHED(f"snpe-net-run was ended by a signal: {name}.{words}")
+    elif process.exit_code in (126, 127):
+        reading.failure, reading.blame = common.RUNTIME_UNUSABLE(f"snpe-net-run did not start.{words}"), "lab"
+    else:
+        reading.failure = common.RUN_FAILED(f"snpe-net-run exited with status {process.exit_code}.{words}")
+
+
+def _has_failed(process: Process) -> bool:
+    tool = read_net_run(process.said)
+    return bool(process.exit_code or (tool.error and not tool.succeeded))
+
+
+def _read_kernel(reading: Reading, evidence: Evidence) -> None:
+    reports = [report for job in evidence.jobs if (report := job.parsed(REPORT))]
+    errors = fastrpc_errors("\n".join(line for report in reports for line in report["kernel_log"] or []))
+    if finding := fastrpc_finding(errors, [dump for report in reports for dump in report["dumps"]]):
+        reading.findings.append(finding)
+    elif evidence.device in ON_THE_DSP and any(report["kernel_log"] is None for report in reports):
+        reading.findings.append(findings.KERNEL_LOG_UNREAD("`dmesg` failed on the board."))
+
+
+def name_layers(found: Diagnosis, evidence: Evidence) -> Diagnosis:
+    """From the DLC. Backends add and split layers, so numbers stand for names only where the counts agree."""
+    ops = evidence.notes.get("ops", [])
+    if len(ops) == len(found.layers) and not any(layer.name for layer in found.layers):
+        for layer, (name, _) in zip(found.layers, ops, strict=True):
+            layer.name = name
+    types = dict(ops)
+    for layer in found.layers:
+        layer.op = types.get(plain_name(layer))
+    return found
+
+
+def _claim(process: Process, evidence: Evidence) -> PlacementClaim:
+    if process.found is None:
+        return PlacementClaim(
+            gap="The pass that lists the layers left no log that could be read.", remedy=_REMEDY
+        )
+    gap = "snpe-diagview's list of layers is damaged." if process.found.has_holes else None
+    return claim_of(name_layers(process.found, evidence), evidence.device, gap, _REMEDY)
+
+
+def _timed_pass_doubt(
+    evidence: Evidence, job: JobEvidence, timed: Sequence[Process], claim: PlacementClaim
+) -> str | None:
+    """Why the layers of another pass may not hold for the timed one."""
+    device, logs = evidence.device, [process.found for process in timed if process.found]
+    listed = {layer.device for layer in claim.layers}
+    if any(device_of(subnet.runtime) not in {None, *listed} for found in logs for subnet in found.subnets):
+        return "The timed pass had a subnet on a device that the list of layers does not."
+    if any(UNAVAILABLE in process.said for process in timed):
+        return f"In the timed pass SNPE said that the {device} is not available."
+    if not (evidence.notes["fallback"] or device == "aip"):
+        return None
+    if len(logs) == len(timed) and all(shows_time_on(found, device) for found in logs):
+        return None
+    activity = judge_activity(job.series(), job.timed, job.baseline, [device]) if job.timed else {}
+    if device in activity and activity[device].state == "seen":
+        return None
+    return f"The timed pass was free to use the CPU, and shows no time on the {device}."
+
+
+def _give_reason(claim: PlacementClaim, evidence: Evidence) -> None:
+    refused = processes_of(evidence.job(PROOF)) if evidence.job(PROOF_WITH_FALLBACK) else []
+    for problem in read_net_run(refused[0].said).problems[:1] if refused else []:
+        for layer in claim.layers:
+            about_it = layer.name == problem.facts["op"] if "op" in problem.facts else problem.blame == "lab"
+            if layer.role == "off_device" and about_it:
+                layer.reason = problem.finding.message
+
+
+def _placement(evidence: Evidence, job: JobEvidence, timed: Sequence[Process]) -> PlacementClaim | None:
+    proof = processes_of(evidence.job(PROOF_WITH_FALLBACK) or evidence.job(PROOF))
+    if evidence.notes["profiling_level"] == "detailed":
+        claims = [_claim(process, evidence) for process in timed]
+        claim = min(claims, key=lambda c: (sum(x.role == "on_device" for x in c.layers), c.complete))
+    elif proof and not proof[0].exit_code:
+        claim = _claim(proof[0], evidence)
+        if evidence.device != "cpu" and (doubt := _timed_pass_doubt(evidence, job, timed, claim)):
+            for layer in (layer for layer in claim.layers if layer.role == "on_device"):
+                layer.role, claim.complete, claim.gap = "unplaced", False, doubt
+                claim.remedy = (
+                    "Use the profiling level detailed, at which the timed pass lists its own layers."
+                )
+    elif evidence.device == "cpu":
+        return None
+    else:
+        why = "failed" if proof else "was not made"
+        return PlacementClaim(gap=f"The pass that lists the layers {why}.", remedy=_REMEDY)
+    _give_reason(claim, evidence)
+    return claim
+
+
+def _read_times(reading: Reading, evidence: Evidence, timed: Sequence[Process]) -> None:
+    if evidence.notes["profiling_level"] == "off":
+        return
+    logs = [process.found for process in timed if process.found and TOTAL in process.found.times_us]
+    if len(logs) < len(timed):
+        why = next((last_words(p.why_not) for p in timed if p.why_not), f"there is no log with a {TOTAL}")
+        reading.failure, reading.blame = (
+            findings.DIAGVIEW_FAILED(f"The run's times cannot be read: {why}."),
+            "lab",
+        )
+        return
+    rows = [row for row in logs[0].times_us if all(row in found.times_us for found in logs)]
+    count = evidence.notes["inferences"]
+    add_times(
+        reading,
+        {row: statistics.fmean(f.times_us[row] for f in logs) for row in rows},
+        count and count * len(logs),
+    )
+    reading.facts["run_averages_ms"] = [found.times_us[TOTAL] / 1000 for found in logs]
+    reading.facts["times_cycles"] = logs[0].times_cycles or None
+    if evidence.notes["profiling_level"] == "detailed":
+        reading.findings.append(
+            findings.TIMED_IN_DETAIL("The timed pass ran at the profiling level detailed.")
+        )
+
+
+def _precision(evidence: Evidence) -> str | None:
+    """Nothing reports it, but each runtime has only one. The GPU stores halves in both of its modes."""
+    quantized = evidence.notes.get("quantized")
+    if evidence.device in ON_THE_DSP or quantized:
+        return "int8"
+    return "fp16" if evidence.device == "gpu" else None if quantized is None else "fp32"
+
+
+def read_run(evidence: Evidence) -> Reading:
+    job, notes = evidence.job(MEASURE), evidence.notes
+    reading = Reading(
+        version=notes.get("sdk_version"), conditions={k: notes[k] for k in _CONDITIONS if k in notes}
+    )
+    timed = processes_of(job)
+    last = timed or processes_of(evidence.job(PROOF_WITH_FALLBACK) or evidence.job(PROOF))
+    _read_kernel(reading, evidence)
+    if last:
+        reading.version = read_net_run(last[0].said).version or reading.version
+    if failed := next(filter(_has_failed, last), None):
+        _read_failure(reading, failed)
+    if failed or job is None or job.status != "ok" or not timed:
+        return reading
+    _read_times(reading, evidence, timed)
+    reading.precision, reading.placement = _precision(evidence), _placement(evidence, job, timed)
+    reading.memory["peak_rss_bytes"] = max(process.peak_rss_bytes or 0 for process in timed) or None
+    if samples := [kb for process in timed for kb in process.memory_kb.get("Pss", [])]:
+        reading.facts["peak_pss_bytes"] = max(samples) * 1024
+    if (
+        reading.placement
+        and evidence.device == "aip"
+        and any(x.device == "aip" for x in reading.placement.layers)
+    ):
+        reading.findings.append(
+            findings.AIP_IS_SHARED("The layers on aip ran on the HTA or on the DSP beside it.")
+        )
+    return reading

@@ -1,0 +1,92 @@
+"""What is published about which layers SNPE runs on the RB5. It is little, so much is left as not known."""
+
+from ranon.graphs.rules.graph import Node, shape_text
+from ranon.graphs.rules.table import Rule, Table
+from ranon.graphs.rules.target import Settings
+
+_LAYERS = "https://developer.qualcomm.com/docs/snpe/network_layers.html"
+_ONNX_OPS = "https://docs.qualcomm.com/doc/80-63442-2/topic/supported_onnx_ops.html"
+_MANUAL = "https://docs.qualcomm.com/doc/80-63442-2/"
+_ON_A_QRB5165 = "https://github.com/ucb-bar/XPU-RT"
+_OPERATORS = """Add ArgMax AveragePool BatchNormalization Clip Concat Conv ConvTranspose Gemm GlobalAveragePool
+    GlobalMaxPool LeakyRelu LRN MatMul Max MaxPool Mul Pad PRelu Relu Resize Sigmoid Slice Softmax Split Sub Sum
+    Tanh Upsample"""
+_WIDE = ("int16", "uint16")
+
+
+def _free_input(node: Node) -> str | None:
+    free = next((t for t in node.reads if t.producer is None and not t.constant and not t.static), None)
+    return f"the input {free.name} is {shape_text(free.shape or ('?',))}" if free else None
+
+
+def _sixteen_bits(node: Node) -> str | None:
+    stored = [t.producer.input() for t in node.reads if t.producer and t.producer.op == "DequantizeLinear"]
+    stored += [after.output for t in node.outputs for after in t.consumers if after.op == "QuantizeLinear"]
+    return next((f"{tensor.name} is {tensor.dtype}" for tensor in stored if tensor.dtype in _WIDE), None)
+
+
+def _not_an_image(node: Node) -> str | None:
+    return f"its input is {shape_text(node.input().shape or ())}" if node.input().rank == 3 else None
+
+
+def _mixes_scales(node: Node) -> str | None:
+    ops = {tensor.producer.op if tensor.producer else None for tensor in node.activations[:-1]}
+    bounded = ops & {"Sigmoid", "Softmax"}
+    return f"it joins the output of a {min(bounded)} with other values" if bounded and ops - bounded else None
+
+
+_EVERYWHERE = (
+    Rule("operators", _OPERATORS, "SNPE has these layers on the GPU, the DSP and AIP.", _LAYERS),
+    Rule(
+        "fixed-inputs",
+        "",
+        "A DLC has fixed input shapes.",
+        _MANUAL,
+        _free_input,
+        "Give each input's shape with --shape.",
+        "fatal",
+    ),
+    Rule(
+        "argmax-first",
+        "ArgMax",
+        "The converter takes only an ArgMax that picks the first of equal values.",
+        _ONNX_OPS,
+        lambda node: "select_last_index is 1" if node.attribute("select_last_index") else None,
+        "Export it with select_last_index=0.",
+        "fatal",
+    ),
+)
+_ON_THE_DSP = (
+    Rule(
+        "eight-bits",
+        "",
+        "The RB5's DSP takes only 8-bit tensors.",
+        _ON_A_QRB5165,
+        _sixteen_bits,
+        "Quantize this layer's weights and activations to 8 bits.",
+    ),
+    Rule(
+        "mixed-scales",
+        "Concat",
+        "A quantized tensor has one step size, and values under half a step become 0.",
+        _ON_A_QRB5165,
+        _mixes_scales,
+        "End the model before this Concat, so that scores and boxes are separate outputs.",
+        "caution",
+    ),
+)
+_SECOND_ON_THE_DSP = Rule(
+    "sigmoid-v66",
+    "Sigmoid",
+    "SNPE 2.26 has refused the last Sigmoid of a YOLOv8 on this DSP, with error 1002, and no cause is published.",
+    "https://github.com/qualcomm/qidk/issues/36",
+    _not_an_image,
+    "If it is refused, end the model before this Sigmoid.",
+    "caution",
+)
+
+
+def rb5_table(settings: Settings) -> Table:
+    if settings.device.name == "gpu":
+        return Table(_EVERYWHERE)
+    return Table([*_EVERYWHERE, *_ON_THE_DSP, *([] if settings.before(2) else [_SECOND_ON_THE_DSP])])

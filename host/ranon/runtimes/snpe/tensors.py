@@ -1,0 +1,135 @@
+"""Tensors to and from SNPE's raw files, in which the channels come last whatever the source model has."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ranon.graphs.shapes import fits, spell
+from ranon.graphs.tensor_sources import Array
+from ranon.judge.output_pairing import pair_outputs
+from ranon.records.errors import UsageError
+from ranon.records.model import Tensors, TensorSpec
+from ranon.runtimes.snpe.dlc_info import DlcInfo
+from ranon.runtimes.snpe.input_list import Line
+
+# Begins the name of an input that is known only by its place in a line.
+NAMELESS = "#"
+_RAW = np.dtype("<f4")
+
+
+def _blank(shape: Sequence[object] | None) -> Array:
+    return np.broadcast_to(0, [size if isinstance(size, int) else 1 for size in shape or ()])
+
+
+def partners(
+    ours: Mapping[str, Sequence[object] | None], source: Mapping[str, Sequence[object] | None]
+) -> dict[str, str]:
+    """For each name of the source model, the DLC's, which a converter may have changed."""
+    return pair_outputs(*({name: _blank(shape) for name, shape in side.items()} for side in (ours, source)))
+
+
+def _is_moved(as_source: bool, as_moved: bool, rank: int, keep: bool) -> bool:
+    """Whether SNPE has the channels last. Where the shapes cannot tell, images do."""
+    return as_moved if as_source != as_moved else as_moved and rank >= 4 and not keep
+
+
+def _fitted(name: str, array: Array, dims: list[int] | None, keep: bool) -> Array:
+    moved = np.moveaxis(array, 1, -1) if array.ndim >= 3 else array
+    if dims is None:
+        return moved if _is_moved(True, True, array.ndim, keep) else array
+    if _is_moved(list(array.shape) == dims, list(moved.shape) == dims, array.ndim, keep):
+        return moved
+    if [size for size in array.shape if size != 1] != [size for size in dims if size != 1]:
+        raise UsageError(
+            f"The input {name} is {spell(array.shape)}, but the DLC takes {spell(dims)}.",
+            "Give the model that the DLC was made from, with the same --shape.",
+        )
+    return array
+
+
+def as_the_dlc_takes(sample: Tensors, info: DlcInfo | None, *, keep: bool) -> Tensors:
+    """`keep` leaves the axes alone wherever the shapes allow it."""
+    if info is None:
+        return {name: _fitted(name, array, None, keep) for name, array in sample.items()}
+    dims = {tensor.name: tensor.dims for tensor in info.inputs}
+    pairs = {ours: given for given, ours in partners(dims, {n: a.shape for n, a in sample.items()}).items()}
+    if missing := [name for name in dims if name not in pairs]:
+        raise UsageError(
+            f"The DLC takes {', '.join(missing)}, which the source model does not have.",
+            "Give the model that the DLC was made from.",
+        )
+    return {name: _fitted(name, sample[pairs[name]], dims[name], keep or info.keeps_layout) for name in dims}
+
+
+def raw_files(samples: Sequence[Tensors], batch: int, folder: str) -> tuple[list[Line], dict[str, bytes]]:
+    """The lines of an input list, one for each item of a batch, and the files that they name."""
+    lines: list[Line] = []
+    files = {}
+    for sample in samples:
+        for item in range(batch):
+            line: Line = []
+            for place, (name, array) in enumerate(sample.items()):
+                path = f"{folder}/{len(lines)}-{place}.raw"
+                files[path] = np.asarray(array if batch == 1 else array[item], _RAW).tobytes()
+                line.append((None if len(sample) == 1 or name.startswith(NAMELESS) else name, path))
+            lines.append(line)
+    return lines, files
+
+
+def _read_sample(folders: Sequence[Path], dims: Mapping[str, list[int]]) -> Tensors:
+    # A slash in a tensor's name makes a folder, and one at its start is lost.
+    names = {name.lstrip("/"): name for name in dims}
+    sample = {}
+    for path in sorted(folders[0].rglob("*.raw")):
+        relative = path.relative_to(folders[0])
+        name = names.get(stem := relative.as_posix().removesuffix(".raw"), stem)
+        data = b"".join(file.read_bytes() for folder in folders if (file := folder / relative).is_file())
+        values = np.frombuffer(data, _RAW, len(data) // _RAW.itemsize)
+        sample[name] = (
+            values.reshape(dims[name]) if math.prod(dims.get(name, [-1])) == values.size else values
+        )
+    return sample
+
+
+def _as_the_source_gives(array: Array, spec: TensorSpec, *, shaped: bool, keep: bool) -> Array:
+    shape = [size if isinstance(size, int) else -1 for size in spec.shape or ()]
+    if not shaped and spec.shape is not None and shape.count(-1) <= 1:
+        moved = _is_moved(True, True, len(shape), keep)
+        try:
+            array = array.reshape([shape[0], *shape[2:], shape[1]] if moved else shape)
+        except ValueError:
+            return array  # The judge names the wrong size.
+    if array.ndim >= 3:
+        back = np.moveaxis(array, -1, 1)
+        array = (
+            back if _is_moved(fits(array.shape, spec), fits(back.shape, spec), array.ndim, keep) else array
+        )
+    whole = (
+        np.dtype(spec.dtype).kind in "iub"
+        and np.array_equal(array, np.rint(array))
+        and np.isfinite(array).all()
+    )
+    return array.astype(spec.dtype) if whole else np.ascontiguousarray(array).reshape(array.shape)
+
+
+def read_outputs(
+    folder: Path,
+    count: int,
+    batch: int,
+    dims: Mapping[str, list[int]],
+    source: Sequence[TensorSpec],
+    *,
+    keep: bool,
+) -> list[Tensors]:
+    """Named and laid out as `source` has them, where it is given."""
+    groups = ([folder / f"Result_{i * batch + item}" for item in range(batch)] for i in range(count))
+    samples = [_read_sample(folders, dims) for folders in groups]
+    specs = {spec.name: spec for spec in source}
+    for sample in samples:
+        pairs = partners({n: a.shape for n, a in sample.items()}, {n: s.shape for n, s in specs.items()})
+        arrays = {name: (sample.pop(ours), ours in dims) for name, ours in pairs.items()}
+        for name, (array, shaped) in arrays.items():
+            sample[name] = _as_the_source_gives(array, specs[name], shaped=shaped, keep=keep)
+    return samples
