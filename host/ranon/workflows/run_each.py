@@ -35,7 +35,7 @@ def requests_for(options: Mapping[str, Any]) -> list[RunRequest]:
     ]
 
 
-def _never_ran(board: Connection, request: RunRequest, subject: Subject, error: RanonError) -> Result:
+def never_ran(board: Connection, request: RunRequest, subject: Subject, error: RanonError) -> Result:
     return Result(
         id=new_run_id(),
         created=timestamp(),
@@ -77,7 +77,7 @@ def run_each(board: Connection, requests: Sequence[RunRequest], subject: Subject
             except LinkError:
                 raise
             except RanonError as error:
-                done[index] = _never_ran(board, requests[index], subject, error)
+                done[index] = never_ran(board, requests[index], subject, error)
             _note_if_slower(done[index], list(done.values()))
             while given in done:
                 yield done[given]
