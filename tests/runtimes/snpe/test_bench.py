@@ -1,0 +1,229 @@
+"""`ranon snpe-bench` against the stand-in SDK. The config here is synthetic, in the published ones' form."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ranon.records.errors import UsageError
+from ranon.records.observer import Observer
+from ranon.workflows.snpe_bench_plan import Flags, board_of, make_plan
+from tests.standins.snpe.sdk import NATIVE, depth_net, image_net, make_dlc
+from tests.support.cli import ranon
+from tests.support.needs import published_sample
+from tests.support.pastes import explained
+
+FLAVOURS = ["CPU", "CPU_ub_float", "DSP", "DSP_ub_float", "DSP_ub_tf8", "AIP", "AIP_ub_float", "AIP_ub_tf8"]
+SIXTEEN = [f"{flavour}_{measurement}" for flavour in FLAVOURS for measurement in ("timing", "mem")]
+
+
+def raws(folder, sizes, count):
+    """The lines of an input list, as the board would see them."""
+    folder.mkdir(parents=True)
+    for number in range(count):
+        for place, size in enumerate(sizes):
+            np.random.default_rng([number, place]).standard_normal(size).astype("<f4").tofile(
+                folder / f"{number}_{place}.raw"
+            )
+    return [[f"{folder.name}/{number}_{place}.raw" for place in range(len(sizes))] for number in range(count)]
+
+
+def write_config(lab, middle="Relu", lines=3, model=(), **changes):
+    source = image_net(lab.folder / "net.onnx", middle)
+    if not Path("pictures").exists():
+        Path("list.txt").write_text("".join(f"{line[0]}\n" for line in raws(Path("pictures"), [90], lines)))
+    config = {
+        "Name": "Net",
+        "HostRootPath": "bench",
+        "HostResultsDir": "bench/results",
+        "DevicePath": "/data/local/tmp/bench",
+        "Devices": ["local"],
+        "Runs": 2,
+        "Model": {
+            "Name": "NET",
+            "Dlc": lab.quantized(source).name,
+            "InputList": "list.txt",
+            "Data": ["pictures/"],
+            **dict(model),
+        },
+        "Runtimes": ["DSP"],
+        "Measurements": ["timing"],
+        **changes,
+    }
+    Path("config.json").write_text(json.dumps(config, indent=1))
+
+
+def plan(**flags):
+    return make_plan(Flags("config.json", **flags), Observer())
+
+
+def cell(path, benchmark, label, offset=0):
+    """As other people's scripts read the table."""
+    rows = list(csv.reader(path.read_text().splitlines()))
+    top, column = next(
+        (y, x) for y, row in enumerate(rows) for x, text in enumerate(row) if text.startswith(f"{benchmark}(")
+    )
+    return next(row[column + offset] for row in rows[top:] if row[2:3] == [label])
+
+
+def test_the_forum_config_runs_all_sixteen_over_adb(lab, adb_board):
+    text = published_sample("snpe", "config_rb5_forum.json").read_text()
+    Path("config.json").write_text(
+        text.replace("XXXX/", f"{lab.folder}/").replace("SERIAL0001", adb_board.serial)
+    )
+    lab.use_sdk(1)
+    lines = raws(Path("data/input"), [72, 12, 12], 4)
+    named = [
+        " ".join(f"{n}:={path}" for n, path in zip(("x:0", "x_1:0", "x_2:0"), line, strict=True))
+        for line in lines
+    ]
+    Path("data/input/target_input_list.txt").write_text("\n".join(named))
+    Path("models/dlc").mkdir(parents=True)
+    calibration = "\n".join(" ".join(f"data/{path}" for path in line) for line in lines)
+    make_dlc(depth_net(lab.folder / "models/dlc/final_model.onnx"), lab.version, calibration)
+
+    results = ranon("snpe-bench", "-c", "config.json", "-a", "--json", *lab.arguments()).records
+
+    assert [result["benchmark"] for result in results] == SIXTEEN
+    assert [result["verdict"] for result in results] == ["cpu"] * 4 + ["full"] * 12
+    assert [result["outputs"]["status"] for result in results] == ["unchecked"] * 2 + ["match"] * 14
+    assert {result["latency_ms"]["count"] for result in results} == {40}
+    assert sum("--use_aip --userbuffer_tf8 " in call for call in lab.calls) == 2 * (10 + 1)
+    latest = Path("data/benchmarking/depthmap/results/latest_results")
+    logs = {str(path.relative_to(latest)) for path in latest.glob("*/*/*/SNPEDiag_0.log")}
+    assert logs == {
+        f"{m}/{f}/Run{n}/SNPEDiag_0.log" for m in ("timing", "mem") for f in FLAVOURS for n in range(1, 11)
+    }
+    table, averages = latest / "benchmark_stats_XXXX.csv", results[8]["facts"]["run_averages_ms"]
+    figures = [int(cell(table, "DSP_ub_tf8_timing", "Total Inference Time", offset)) for offset in range(3)]
+    assert figures == pytest.approx(
+        [np.mean(averages) * 1000, max(averages) * 1000, min(averages) * 1000], abs=1
+    )
+    assert int(cell(table, "AIP_mem", "pss", 1)) * 1024 == results[11]["facts"]["peak_pss_bytes"] > 0
+    assert sorted(explained(table.read_text()).facts["benchmarks"]) == sorted(SIXTEEN)
+    assert len(ranon("runs", "list", "--json").records) == 16
+
+
+def test_a_dry_run_and_a_wrong_target_send_nothing(lab, old_adb_board):
+    write_config(
+        lab, Devices=[old_adb_board.serial], Runtimes=["CPU", "DSP", "AIP"], Measurements=["timing", "mem"]
+    )
+    dry = ranon(
+        "snpe-bench", "-c", "config.json", "--dry-run", "-z", "-cache", "-json", "-p", "burst", "--json"
+    ).record
+    assert (dry["build"], dry["benchmarks"], dry["perf_profile"]) == (NATIVE, SIXTEEN, "burst")
+    said = ranon("snpe-bench", "-c", "config.json", "-t", "android", status=2).stderr
+    assert "arm-android-clang6.0 cannot run" in said
+    assert f"{NATIVE} fits" in said
+    assert not [path for path in old_adb_board.agent_home.glob("blobs/**/*") if path.is_file()]
+    assert not Path("bench").exists()
+
+
+def test_a_fallback_shows_in_the_table_and_every_line_is_timed(lab):
+    write_config(lab, "Erf", lines=11, CpuFallback=True, ProfilingLevel="detailed", Name="=Net")
+    done = ranon(
+        "snpe-bench",
+        "-c",
+        "config.json",
+        "-b",
+        "ub_tf8",
+        "-o",
+        "out",
+        "-json",
+        "--reference",
+        "net.onnx",
+        *lab.arguments(),
+    )
+    assert all(
+        word in done.stdout for word in ("DSP_ub_tf8_timing", "partial", "match", "/middle", "averages")
+    )
+    assert len(lab.calls) == 2, "a detailed run is its own proof"
+    latest = Path("out/bench/results/latest_results")
+    table = latest / "benchmark_stats_=Net.csv"
+    assert "\nName,'=Net\n" in table.read_text()
+    assert cell(table, "DSP_ub_tf8_timing", "layer_001 (Name:/middle Type:Eltwise_Unary)", 3) == "CPU"
+    again = explained(table.read_text())
+    assert (again.verdict, again.layers[0].time_ms, bool(again.layers[0].cycles)) == ("partial", None, True)
+    assert json.loads((latest / "ranon_results.jsonl").read_text())["latency_ms"]["count"] == 22
+    rows = json.loads(table.with_suffix(".json").read_text())["Benchmarks"]["DSP_ub_tf8_timing"]
+    assert rows["Init"]["avg"] == int(cell(table, "DSP_ub_tf8_timing", "Init"))
+    assert (latest / "timing/DSP_ub_tf8/output/Result_7/logits.raw").stat().st_size == 24
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "dsp"), [("crashing", 1, ("ok", "mismatch")), ("absent", 3, ("failed", "unchecked"))]
+)
+def test_a_bad_benchmark_fails_the_command_and_stops_no_other(lab, fault, status, dsp):
+    model = {"InputList": None, "Data": [], "RandomInput": 5}
+    write_config(lab, model=model, Runtimes=["DSP", "GPU_FP16"], BufferTypes=["float"], Runs=1)
+    results = ranon(
+        "snpe-bench", "-c", "config.json", "--json", *lab.arguments(STANDIN_DSP=fault), status=status
+    ).records
+    assert [(result["status"], result["outputs"]["status"]) for result in results] == [dsp, ("ok", "match")]
+    assert "--use_gpu --gpu_mode float16" in lab.calls[-1]
+    assert (
+        int(cell(Path("bench/results/latest_results/benchmark_stats_Net.csv"), "GPU_FP16_timing", "Init")) > 0
+    )
+
+
+def test_a_config_as_people_save_it_reads_like_a_clean_one(lab):
+    write_config(lab)
+    clean, text = plan(), Path("config.json").read_text()
+    for old, new in (
+        ('"Runs": 2', '"Runs": " 2"'),
+        ("HostResultsDir", "HostResultDir"),
+        ('"DSP"', '"dsp "'),
+        ("results", "results/"),
+    ):
+        text = text.replace(old, new)
+    Path("config.json").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    there = "".join(
+        f"/data/local/tmp/bench/NET/{line}\r\n\r\n" for line in Path("list.txt").read_text().split()
+    )
+    Path("list.txt").write_bytes(there.encode("utf-16"))
+    assert (plan().config, plan().listed, plan().inputs.info) == (
+        clean.config,
+        clean.listed,
+        clean.inputs.info,
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"CpuFalback": True}, "no key 'CpuFalback'. Did you mean CpuFallback"),
+        ({"model": {"DLC": "x"}}, "in Model: there is no key 'DLC'. Did you mean Dlc"),
+        ({"Runs": None}, "lacks the key Runs"),
+        ({"Runs": "ten"}, "in Runs"),
+        ({"Runtimes": ["DPS"]}, "Did you mean DSP"),
+        ({"Runtimes": ["CPU"], "BufferTypes": ["ub_tf8"]}, "no benchmark"),
+        ({"Name": "../x"}, "cannot hold a slash"),
+        ({"Devices": []}, "No device"),
+        ({"model": {"Dlc": "gone.dlc"}}, r"Model\.Dlc names .*gone\.dlc, which does not exist"),
+        ({"model": {"RandomInput": 3}}, "either InputList"),
+    ],
+)
+def test_a_mistake_in_a_config_is_named(lab, changes, words):
+    write_config(lab, **changes)
+    with pytest.raises(UsageError, match=words):
+        plan()
+
+
+def test_a_bad_input_is_named_however_late_in_the_list(lab):
+    write_config(lab, lines=12)
+    Path("pictures/11_0.raw").write_bytes(bytes(90))
+    with pytest.raises(UsageError, match=r"11_0\.raw has 90 bytes, but image \(1x5x6x3\) takes 360"):
+        plan()
+    Path("pictures/11_0.raw").unlink()
+    with pytest.raises(UsageError, match=r"names pictures/11_0\.raw, which is not among"):
+        plan()
+
+
+def test_a_device_may_be_any_board(lab):
+    ranon("board", "add", "rb5-a", "ssh://root@rb5.invalid")
+    devices = ["rb5-a", "ssh://rb5.invalid", "local", "1a2b3c"]
+    assert [*map(board_of, devices)] == [*devices[:3], "adb://1a2b3c"]
+    write_config(lab, Devices=123456)
+    assert (plan().config.devices, plan(devices="a, b").config.devices) == (["123456"], ["a", "b"])
