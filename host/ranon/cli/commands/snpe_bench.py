@@ -118,7 +118,7 @@ def _bench(board: "Connection", device: str, plan: "Plan", terminal: "Terminal",
 @shared.board_options
 @shared.output_options
 @click.pass_obj
-def command(state: dict[str, bool], dry_run: bool, debug_too: bool, as_json: bool, **options: Any) -> int:
+def command(state: dict[str, bool], /, dry_run: bool, debug_too: bool, as_json: bool, **options: Any) -> int:
     """Run the benchmarks of a snpe_bench.py config with the SDK at SNPE_ROOT, and write the same result files.
 
     Each benchmark is also a stored run, with a verdict and checked outputs. The exit status is not 0 if any fails.

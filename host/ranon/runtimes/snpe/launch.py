@@ -32,7 +32,7 @@ def sdk_files(bench: Bench, sdk: Sdk, build: Build, program: str, *, dsp: bool) 
 
 def udo_files(plugins: Sequence[Path], abi: Abi) -> tuple[dict[str, Path], list[str]]:
     """The libraries of custom-op packages that fit the board or its DSP, and the arguments that register them."""
-    files = {}
+    files: dict[str, Path] = {}
     for plugin in plugins:
         fitting = {}
         for path in sorted(plugin.rglob("*.so")) if plugin.is_dir() else [plugin]:

@@ -30,7 +30,7 @@ def _not_an_image(node: Node) -> str | None:
 
 
 def _mixes_scales(node: Node) -> str | None:
-    ops = {tensor.producer.op if tensor.producer else None for tensor in node.activations[:-1]}
+    ops = {tensor.producer.op if tensor.producer else "" for tensor in node.activations[:-1]}
     bounded = ops & {"Sigmoid", "Softmax"}
     return f"it joins the output of a {min(bounded)} with other values" if bounded and ops - bounded else None
 
