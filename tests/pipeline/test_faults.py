@@ -13,14 +13,8 @@ from onnx import TensorProto, helper
 import ranon as api
 from tests.support.cli import RANON, ranon
 from tests.support.jobs import Background, job_processes, jobs_on, wait_for_activity, wait_until
-from tests.support.models import node, save_model, tensor, weights
+from tests.support.models import matmul_net, node, save_model, tensor
 from tests.support.needs import missing
-
-
-def heavy_model(path, megabytes):
-    constants = {"w": weights(256, megabytes * 1024)}
-    nodes = [node("MatMul", ["x", "w"], "y")]
-    return save_model(path, nodes, [tensor("x", [1, 256])], [tensor("y", [1, megabytes * 1024])], constants)
 
 
 def endless_model(path):
@@ -71,7 +65,7 @@ def test_a_link_that_comes_back_is_mended_in_the_same_run(openssh_board, conv_mo
 
 
 def test_an_upload_that_is_cut_goes_on_from_where_it_stopped(openssh_board, tmp_path):
-    model = heavy_model(tmp_path / "heavy.onnx", 24)
+    model = matmul_net(tmp_path / "heavy.onnx", 24)
     openssh_board.link.cut_after(16 << 20)
     assert "was cut" in ranon("run", model, *openssh_board.arguments, status=3).stderr
     openssh_board.link.restore()
@@ -82,7 +76,7 @@ def test_an_upload_that_is_cut_goes_on_from_where_it_stopped(openssh_board, tmp_
 
 def test_an_upload_at_two_megabits_is_not_taken_for_silence(openssh_board, tmp_path):
     openssh_board.link.limit(2_000_000)
-    ranon("run", heavy_model(tmp_path / "heavy.onnx", 3), *openssh_board.arguments, "--iterations", 2)
+    ranon("run", matmul_net(tmp_path / "heavy.onnx", 3), *openssh_board.arguments, "--iterations", 2)
     assert openssh_board.link.connections == 1
 
 
@@ -129,7 +123,7 @@ def test_a_full_disk(tmp_path, agent_home, size):
     mount = f"mount -t tmpfs -o size={size} none {agent_home}"
     if not os.path.exists("/proc/self/ns/mnt") or subprocess.run([*in_private_mounts, mount]).returncode:
         missing("this machine does not allow a private mount namespace")
-    run = shlex.join([*RANON, "run", str(heavy_model(tmp_path / "heavy.onnx", 8))])
+    run = shlex.join([*RANON, "run", str(matmul_net(tmp_path / "heavy.onnx", 8))])
     script = f"{mount}; {run}; status=$?; rm -r {agent_home}/*; exit $status"
     done = subprocess.run([*in_private_mounts, script], capture_output=True, text=True)
     assert (done.returncode, len(done.stderr.splitlines())) == (3, 2), done.stderr

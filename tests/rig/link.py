@@ -31,7 +31,7 @@ class Link:
         self._flowing = threading.Event()
         self._flowing.set()
         self._is_cut = False
-        self._cut_at = None
+        self._action_at, self._action = 0, None
         self._bytes_per_s = None
         self._free_at = {True: 0.0, False: 0.0}
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
@@ -46,7 +46,12 @@ class Link:
 
     def cut_after(self, count):
         """Cuts once `count` more bytes have gone to the board."""
-        self._cut_at = self.bytes_to_board + count
+        self.after(count, self.cut)
+
+    def after(self, count, action):
+        """Calls `action` once `count` more bytes have gone to the board. None withdraws it."""
+        with self._lock:
+            self._action_at, self._action = self.bytes_to_board + count, action
 
     def silence(self):
         """Connections stay open, and new ones are taken, but nothing passes until `restore`."""
@@ -117,6 +122,8 @@ class Link:
     def _count(self, count):
         with self._lock:
             self.bytes_to_board += count
-        if self._cut_at is not None and self.bytes_to_board >= self._cut_at:
-            self._cut_at = None
-            self.cut()
+            action = self._action if self.bytes_to_board >= self._action_at else None
+            if action:
+                self._action = None
+        if action:
+            action()

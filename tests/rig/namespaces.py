@@ -18,7 +18,7 @@ _CLONE_NEWNET = 0x40000000
 _SOCKET_CALL = {"x86_64": 41, "aarch64": 198}
 
 
-def _need_namespaces(*flags):
+def need_namespaces(*flags):
     unshare = program("unshare", "util-linux")
     if os.geteuid() != 0 or subprocess.run([unshare, *flags, "true"], capture_output=True).returncode:
         missing("this part of the rig needs root, with the right to make namespaces")
@@ -27,7 +27,7 @@ def _need_namespaces(*flags):
 def private_mounts(cleanup, script, own_users=False):
     """Runs `script` in a new mount namespace, and returns the words that run a command in it."""
     flags = ["--mount", *(["--user"] if own_users else [])]
-    _need_namespaces(*flags)
+    need_namespaces(*flags)
     # The holder ends with its stdin, so also when the tests are killed. It starts a second shell because
     # only a program started after its user is mapped has root's powers there.
     steps = ["sh", "-c", 'echo; read go; exec sh -ec "$0"', f"{script}\necho ready; read end"]
@@ -66,7 +66,7 @@ class PrivateNetwork:
     """A thread with only a loopback of its own. The sockets, threads and processes that it makes stay there."""
 
     def __init__(self, cleanup):
-        _need_namespaces("--net")
+        need_namespaces("--net")
         if platform.machine() not in _SOCKET_CALL:
             missing(f"the rig cannot turn vsock off on {platform.machine()}")
         ip = program("ip", "iproute2")

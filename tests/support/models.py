@@ -39,3 +39,9 @@ def conv_net(path, batch=1, seed=0, **options):
     constants = {name: weights(*shape, seed=seed + i) for i, (name, shape) in enumerate(shapes.items())}
     inputs, outputs = [tensor("image", [batch, 3, 32, 32])], [tensor("logits", [batch, 10])]
     return save_model(path, nodes, inputs, outputs, constants, **options)
+
+
+def matmul_net(path, megabytes):
+    constants = {"w": weights(256, megabytes * 1024)}
+    nodes = [node("MatMul", ["x", "w"], "y")]
+    return save_model(path, nodes, [tensor("x", [1, 256])], [tensor("y", [1, megabytes * 1024])], constants)
