@@ -10,11 +10,11 @@ import psutil
 from tests.support.cli import RANON, Finished
 
 
-def wait_until(condition, what, timeout_s=90):
+def wait_until(condition, what, timeout_s=90, every_s=0.02):
     give_up = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < give_up, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        time.sleep(every_s)
     return value
 
 
