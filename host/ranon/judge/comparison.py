@@ -16,13 +16,13 @@ from ranon.judge.statistics import (
     usable,
 )
 from ranon.records.base import Record
-from ranon.records.errors import FINE, MODEL_FAULT, UNPROVEN
+from ranon.records.comparison import Side
 
-Side = Literal["A", "B"]
 Answer = Literal["within", "slower", "too-noisy"]
 
-EXIT_STATUS: dict[Answer, int] = {"within": FINE, "slower": MODEL_FAULT, "too-noisy": UNPROVEN}
 FEWEST_ROUNDS = 4
+DEFAULT_ROUNDS = 12
+FEWEST_REPEATS = 4
 _ROUNDS = ("ABBA", "BAAB")
 _FEWEST_TO_TRIM = 8
 # A random walk's mean over one stretch and over the next differ with 4 times the variance seen inside either.
@@ -46,8 +46,12 @@ def _ratio(log_ratio: float, reach: float) -> Ratio:
     return Ratio(ratio=math.exp(log_ratio), ci95=(math.exp(log_ratio - reach), math.exp(log_ratio + reach)))
 
 
-def compare_runs(a_ms: Samples, b_ms: Samples) -> Ratio:
-    """The ratio of the medians of two runs made at different times. Samples must be in the order taken."""
+def compare_runs(a_ms: Samples, b_ms: Samples, repeats_ms: Samples = ()) -> Ratio:
+    """The ratio of the medians of two runs made at different times. Samples must be in the order taken.
+
+    `repeats_ms` are the medians of A and of earlier runs just like it. They show what no one run can, how far
+    the board moves between runs. They only ever widen the interval, so an odd history cannot pass a gate.
+    """
     a, b = _logs(a_ms), _logs(b_ms)
     if not len(a) or not len(b):
         return Ratio(reason="A run has no timed samples.")
@@ -56,10 +60,13 @@ def compare_runs(a_ms: Samples, b_ms: Samples) -> Ratio:
         return Ratio(ratio=ratio, reason=f"An interval needs {FEWEST_FOR_INTERVAL} samples in each run.")
     (variance_a, freedom_a), (variance_b, freedom_b) = _level_variance(a), _level_variance(b)
     variance = variance_a + variance_b
-    if variance < 1e-24:
-        return _ratio(math.log(ratio), 0.0)
-    freedom = variance**2 / (variance_a**2 / freedom_a + variance_b**2 / freedom_b)  # Welch's.
-    return _ratio(math.log(ratio), t_975(freedom) * math.sqrt(variance))
+    reach = 0.0
+    if variance >= 1e-24:
+        freedom = variance**2 / (variance_a**2 / freedom_a + variance_b**2 / freedom_b)  # Welch's.
+        reach = t_975(freedom) * math.sqrt(variance)
+    if len(repeats := _logs(repeats_ms)) >= FEWEST_REPEATS:
+        reach = max(reach, t_975(len(repeats) - 1) * math.sqrt(2 * repeats.var(ddof=1)))
+    return _ratio(math.log(ratio), reach)
 
 
 def _level_variance(logs: Floats) -> tuple[float, int]:

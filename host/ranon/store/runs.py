@@ -4,35 +4,32 @@ A run is gathered in a draft folder and appears by one rename, so it is stored w
 """
 
 import contextlib
-import json
 import os
 import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
-
-from pydantic import ValidationError
 
 from ranon.files.atomic import write_atomically
 from ranon.files.home import data_folder
-from ranon.records.base import Record
 from ranon.records.errors import UsageError
-from ranon.records.evidence import FORMAT_VERSION, Evidence
+from ranon.records.evidence import Evidence
 from ranon.records.finding import Finding
 from ranon.records.result import Result
-
-R = TypeVar("R", bound=Record)
-RESULT_FILE, EVIDENCE_FILE = "result.json", "evidence.json"
+from ranon.store.run_folder import EVIDENCE_FILE as EVIDENCE_FILE
+from ranon.store.run_folder import RESULT_FILE as RESULT_FILE
+from ranon.store.run_folder import job_folder as job_folder
+from ranon.store.run_folder import load_evidence as load_evidence
+from ranon.store.run_folder import load_result as load_result
 
 
 def new_run_id() -> str:
     return secrets.token_hex(6)
 
 
-def job_folder(run_folder: Path, job_name: str) -> Path:
-    return run_folder / "jobs" / Path(job_name).name
+def run_folder(run_id: str) -> Path:
+    return data_folder("runs") / run_id
 
 
 @contextlib.contextmanager
@@ -45,7 +42,7 @@ def draft() -> Iterator[Path]:
 
 
 def is_stored(run_id: str) -> bool:
-    return (data_folder("runs") / run_id).is_dir()
+    return run_folder(run_id).is_dir()
 
 
 def save_run(folder: Path, evidence: Evidence, result: Result) -> None:
@@ -55,16 +52,20 @@ def save_run(folder: Path, evidence: Evidence, result: Result) -> None:
     for path in folder.rglob("*"):
         _sync(path)
     try:
-        folder.rename(data_folder("runs") / result.id)
+        folder.rename(run_folder(result.id))
     except OSError:
         if not is_stored(result.id):
             raise
+        return
     _sync(data_folder("runs"))
+    from ranon.store.history import note_run
+
+    note_run(run_folder(result.id), result)
 
 
 def add_finding(result: Result, finding: Finding) -> None:
     """For what shows only beside other runs. It joins the evidence too, so that judging again keeps it."""
-    folder = data_folder("runs") / result.id
+    folder = run_folder(result.id)
     evidence = load_evidence(folder)
     evidence.findings.append(finding)
     result.findings.append(finding)
@@ -80,48 +81,28 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def _load(path: Path, record: type[R]) -> R:
-    try:
-        content = json.loads(path.read_bytes())
-        if isinstance(content, dict) and content.get("schema", 0) > FORMAT_VERSION:
-            raise UsageError(f"{path} was written by a later release of ranon.", "Upgrade ranon to open it.")
-        return record.model_validate(content)
-    except (OSError, ValueError, TypeError) as error:
-        why = "it is not a stored run" if isinstance(error, ValidationError) else str(error)
-        raise UsageError(f"{path} cannot be read: {why}.", "Restore it, or delete its folder.") from error
+def matching_runs(name: str) -> list[str]:
+    """The ids, or the first few, that an id, a prefix of one or `last` may mean."""
+    from ranon.store import history
 
-
-def load_result(folder: Path) -> Result:
-    return _load(folder / RESULT_FILE, Result)
-
-
-def load_evidence(folder: Path) -> Evidence:
-    evidence = _load(folder / EVIDENCE_FILE, Evidence)
-    for job in evidence.jobs:
-        job.folder = job_folder(folder, job.name)
-    return evidence
-
-
-def list_results() -> tuple[list[Result], list[UsageError]]:
-    """Newest first, and what is wrong with those that do not open."""
-    results, damaged = [], []
-    for folder in filter(Path.is_dir, data_folder("runs").iterdir()):
-        try:
-            results.append(load_result(folder))
-        except UsageError as error:
-            damaged.append(error)
-    return sorted(results, key=lambda result: result.created, reverse=True), damaged
+    word = name.strip().lower()
+    if word == "last":
+        return history.list_runs(limit=1).ids
+    if not word.isalnum():
+        return []
+    if os.path.isdir(run_folder(word)):
+        return [word]
+    # A folder that does not open has no row, and whoever names it should hear what is wrong with it.
+    return history.ids_beginning(word) or sorted(
+        run_id for run_id in os.listdir(data_folder("runs")) if run_id.startswith(word)
+    )
 
 
 def find_run(name: str) -> Path:
     """The folder of a run named by its id, a unique prefix of it, or `last`."""
-    runs, word = data_folder("runs"), name.strip().lower()
-    if word == "last":
-        ids = [result.id for result in list_results()[0][:1]]
-    else:
-        ids = sorted(run_id for run_id in os.listdir(runs) if word and run_id.startswith(word))
+    ids = matching_runs(name)
     if len(ids) > 1:
         raise UsageError(f"Several runs begin with {name}: {', '.join(ids[:5])}.", "Give more of the id.")
     if not ids:
         raise UsageError(f"There is no stored run {name}.", "`ranon runs list` shows those there are.")
-    return runs / ids[0]
+    return run_folder(ids[0])

@@ -1,11 +1,17 @@
+from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ranon.cli.console import print_error, print_json, show
-from ranon.cli.options import board_options, output_options, take_board_options
+from ranon.cli.options import board_options, given, output_options, take_board_options
+from ranon.records.errors import UsageError
 from ranon.records.printable import printable
+
+if TYPE_CHECKING:
+    from ranon.records.result import Result
 
 
 @click.group("runs")
@@ -13,29 +19,54 @@ def command() -> None:
     """Look at stored runs. RUN is an id, a unique prefix of one, or `last`."""
 
 
+def _moment(_: click.Context, parameter: click.Parameter, text: str | None) -> datetime | None:
+    from ranon.records.moments import parse_moment
+
+    try:
+        return None if text is None else parse_moment(text, end_of_day=parameter.name == "until")
+    except ValueError as error:
+        raise UsageError(f"Bad --{parameter.name}: {error}.") from None
+
+
+def _opened(ids: list[str]) -> Iterator["Result"]:
+    from ranon.store.runs import load_result, run_folder
+
+    for run_id in ids:
+        try:
+            yield load_result(run_folder(run_id))
+        except UsageError as error:
+            print_error(error)
+
+
 @command.command("list")
+@click.option(
+    "--model", metavar="NAME", help="A model's file name, with or without extension. * and ? are wild."
+)
+@click.option("--board", metavar="NAME", help="A board's name. * and ? are wild.")
+@click.option(
+    "--since", metavar="WHEN", callback=_moment, help="2026-01-31, '2026-01-31 18:00', today or 7d."
+)
+@click.option("--until", metavar="WHEN", callback=_moment, help="The same forms. A day is included whole.")
 @click.option("--limit", type=click.IntRange(min=0), default=50, show_default=True, help="0 lists them all.")
 @output_options
-def list_runs(limit: int, as_json: bool) -> None:
+def list_runs(limit: int, as_json: bool, **filters: Any) -> None:
     """List stored runs, newest first."""
-    from ranon.reports.result import history
-    from ranon.store.runs import list_results
+    from ranon.store import history
 
-    results, damaged = list_results()
-    for error in damaged:
+    listing = history.list_runs(limit=limit, **filters)
+    for error in listing.damaged:
         print_error(error)
-    shown = results[: limit or None]
     if as_json:
-        for result in shown:
+        for result in _opened(listing.ids):
             print_json(result)
-    elif results:
-        show(history(shown))
-    else:
-        click.echo("No runs yet. Try: ranon demo", err=True)
-    if len(shown) < len(results):
-        click.echo(
-            f"{len(results) - len(shown):,} older runs are not shown; --limit 0 lists them all.", err=True
-        )
+    elif results := list(_opened(listing.ids)):
+        from ranon.reports.result import history as history_table
+
+        show(history_table(results))
+    elif not listing.ids:
+        click.echo("No run matches." if given(filters) else "No runs yet. Try: ranon demo", err=True)
+    if older := listing.total - len(listing.ids):
+        click.echo(f"{older:,} older runs are not shown; --limit 0 lists them all.", err=True)
 
 
 @command.command("show")

@@ -1,0 +1,22 @@
+"""--max-slowdown, for the commands that compare."""
+
+import click
+
+from ranon.records.errors import UsageError
+
+
+def _fraction(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    from ranon.workflows.compare import parse_slowdown
+
+    try:
+        return None if text is None else parse_slowdown(text)
+    except ValueError as error:
+        raise UsageError(f"Bad --max-slowdown: {error}.") from None
+
+
+max_slowdown_option = click.option(
+    "--max-slowdown",
+    metavar="3%",
+    callback=_fraction,
+    help="Exit 1 if B is slower by more, or worse in another way; 4 if that cannot be told.",
+)

@@ -1,0 +1,186 @@
+"""Finds runs without opening every folder. Each question first brings the index into step with the folders."""
+
+import hashlib
+import json
+import os
+import sqlite3
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import TypeVar
+
+from ranon.files.home import data_folder
+from ranon.records.errors import UsageError
+from ranon.records.printable import printable
+from ranon.records.result import Result
+from ranon.records.trend import TrendPoint
+from ranon.store.history_database import with_history
+from ranon.store.run_folder import RESULT_FILE, load_result
+
+T = TypeVar("T")
+_INSERT = "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+# A rebuild commits as it goes, so that others get their turn and Ctrl-C loses little.
+_ROWS_AT_ONCE = 2000
+# A run never waits long for its row: the next question would add it anyway.
+_NOTE_WAIT_S = 1.0
+
+
+@dataclass(frozen=True)
+class Listing:
+    ids: list[str]  # Newest first.
+    total: int  # How many match, beyond the limit too.
+    damaged: list[UsageError]  # Folders that do not open, and so are in no list.
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def _series(result: Result) -> str:
+    """What a trend follows. The model's file and the runtime's version may change along it."""
+    return _digest(
+        result.model.name,
+        result.board.name,
+        result.runtime.name,
+        result.device,
+        result.precision,
+        result.simulated,
+    )
+
+
+def _setup(result: Result) -> str:
+    """Runs of one series that share this are repeats of one measurement."""
+    return _digest(
+        result.model.sha256,
+        result.runtime.version,
+        result.inputs and result.inputs.sha256,
+        result.pacing and result.pacing.rate_per_s,
+        result.latency_ms.basis,
+        result.latency_ms.scope,
+        {name: value for name, value in result.conditions.items() if name != "ranon"},
+    )
+
+
+def _seconds(result: Result) -> float:
+    return datetime.fromisoformat(result.created).timestamp()
+
+
+def _folded(name: str) -> str:
+    return printable(name).casefold()
+
+
+def _row(folder: Path, result: Result) -> tuple[object, ...]:
+    try:
+        created = _seconds(result)
+    except ValueError as error:
+        raise UsageError(
+            f"{folder / RESULT_FILE} cannot be read: it has no valid date.",
+            "Restore it, or delete its folder.",
+        ) from error
+    return (
+        folder.name,
+        created,
+        _folded(result.model.name),
+        _folded(result.board.name),
+        _series(result),
+        _setup(result),
+        result.verdict or result.status,
+        result.outputs.status,
+        result.latency_ms.median or result.latency_ms.mean,
+    )
+
+
+def _insert(database: sqlite3.Connection, rows: Sequence[tuple[object, ...]]) -> None:
+    with database:
+        database.executemany(_INSERT, rows)
+
+
+def note_run(folder: Path, result: Result) -> None:
+    with_history(lambda database: _insert(database, [_row(folder, result)]), wait_s=_NOTE_WAIT_S)
+
+
+def _mend(database: sqlite3.Connection) -> list[UsageError]:
+    runs, damaged = data_folder("runs"), []
+    # Rows before folders: a row is written after its folder, so one without a folder was really deleted.
+    indexed = set((database.execute("SELECT group_concat(id, '/') FROM runs").fetchone()[0] or "").split("/"))
+    present = {"", *os.listdir(runs)}
+    if gone := indexed - present:
+        with database:
+            database.executemany("DELETE FROM runs WHERE id = ?", [(run_id,) for run_id in gone])
+    missing = sorted(name for name in present - indexed if name.isprintable() and name[:1] not in ("", "."))
+    for start in range(0, len(missing), _ROWS_AT_ONCE):
+        rows = []
+        for folder in filter(Path.is_dir, (runs / name for name in missing[start : start + _ROWS_AT_ONCE])):
+            try:
+                rows.append(_row(folder, load_result(folder)))
+            except UsageError as error:
+                damaged.append(error)
+        if rows:
+            _insert(database, rows)
+    return damaged
+
+
+def _ask(question: Callable[[sqlite3.Connection], T]) -> tuple[T, list[UsageError]]:
+    def work(database: sqlite3.Connection) -> tuple[T, list[UsageError]]:
+        damaged = _mend(database)
+        return question(database), damaged
+
+    return with_history(work)
+
+
+def _pattern(name: str) -> str:
+    """Only * and ? are wild: brackets are common in names, and in IPv6 addresses."""
+    return _folded(name.strip()).replace("[", "[[]")
+
+
+def list_runs(
+    *,
+    model: str | None = None,
+    board: str | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    limit: int | None = None,
+) -> Listing:
+    """`model` may be a path, or lack its extension. `until` is the first moment left out."""
+    tests = {
+        "(model GLOB :model OR model GLOB :model || '.*')": model is not None,
+        "board GLOB :board": board is not None,
+        "created >= :since": since is not None,
+        "created < :until": until is not None,
+    }
+    values = {
+        "model": _pattern(os.path.basename(model or "")),
+        "board": _pattern(board or ""),
+        "since": since and since.timestamp(),
+        "until": until and until.timestamp(),
+        "limit": min(limit, 1 << 62) if limit else -1,
+    }
+    matching = f"FROM runs WHERE {' AND '.join(['1', *(test for test, given in tests.items() if given)])}"
+
+    def question(database: sqlite3.Connection) -> tuple[list[str], int]:
+        rows = database.execute(f"SELECT id {matching} ORDER BY created DESC, id DESC LIMIT :limit", values)
+        ids = [run_id for (run_id,) in rows]
+        cut = len(ids) == limit
+        return ids, database.execute(f"SELECT count(*) {matching}", values).fetchone()[0] if cut else len(ids)
+
+    (ids, total), damaged = _ask(question)
+    return Listing(ids, total, damaged)
+
+
+def ids_beginning(prefix: str) -> list[str]:
+    """A few of them. None may still mean a folder that does not open."""
+    query = "SELECT id FROM runs WHERE id >= ?1 AND id < ?1 || char(1114111) ORDER BY id LIMIT 5"
+    return _ask(lambda database: [run_id for (run_id,) in database.execute(query, [printable(prefix)])])[0]
+
+
+def trends(results: Sequence[Result], length: int = 30) -> dict[str, list[TrendPoint]]:
+    """By run id: the same model, board, runtime, device and precision up to that run, oldest first."""
+    query = """SELECT id, created, state, outputs, latency_ms, setup = ? FROM runs
+        WHERE series = ? AND created <= ? ORDER BY created DESC LIMIT ?"""
+
+    def trend(database: sqlite3.Connection, result: Result) -> list[TrendPoint]:
+        rows = database.execute(query, [_setup(result), _series(result), _seconds(result), length]).fetchall()
+        return [TrendPoint(*row) for row in reversed(rows)]
+
+    return _ask(lambda database: {result.id: trend(database, result) for result in results})[0]

@@ -1,0 +1,28 @@
+"""Where a command takes either a run or a suite."""
+
+import os
+
+from ranon.files.home import data_folder
+from ranon.records.errors import UsageError
+from ranon.records.result import Result
+from ranon.records.suite import Suite
+from ranon.store.runs import find_run, load_result, matching_runs
+from ranon.store.suites import find_suite, load_suite
+
+SUITE_MARK = "suite:"
+
+
+def open_named(name: str) -> Result | Suite:
+    """`last` is the last run. `suite:` before a name, as in `suite:last`, looks among the suites alone."""
+    word = name.strip().lower()
+    if word.startswith(SUITE_MARK):
+        return load_suite(find_suite(word.removeprefix(SUITE_MARK)))
+    runs = matching_runs(word)
+    suites = [each for each in os.listdir(data_folder("suites")) if word and each.startswith(word)]
+    if runs and suites:
+        raise UsageError(f"Both a run and a suite begin with {name}.", "Give more of the id.")
+    if not runs and not suites:
+        raise UsageError(f"There is no stored run or suite {name}.", "`ranon runs list` shows the runs.")
+    if suites:
+        return load_suite(find_suite(word))
+    return load_result(find_run(runs[0] if len(runs) == 1 else name))

@@ -1,0 +1,41 @@
+"""Reads one run's folder, wherever it lies."""
+
+import json
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from ranon.records.base import Record
+from ranon.records.errors import UsageError
+from ranon.records.evidence import FORMAT_VERSION, Evidence
+from ranon.records.result import Result
+
+R = TypeVar("R", bound=Record)
+RESULT_FILE, EVIDENCE_FILE = "result.json", "evidence.json"
+
+
+def job_folder(run_folder: Path, job_name: str) -> Path:
+    return run_folder / "jobs" / Path(job_name).name
+
+
+def load_record(path: Path, record: type[R]) -> R:
+    try:
+        content = json.loads(path.read_bytes())
+        if isinstance(content, dict) and content.get("schema", 0) > FORMAT_VERSION:
+            raise UsageError(f"{path} was written by a later release of ranon.", "Upgrade ranon to open it.")
+        return record.model_validate(content)
+    except (OSError, ValueError, TypeError) as error:
+        why = "it is not a stored run" if isinstance(error, ValidationError) else str(error)
+        raise UsageError(f"{path} cannot be read: {why}.", "Restore it, or delete its folder.") from error
+
+
+def load_result(folder: Path) -> Result:
+    return load_record(folder / RESULT_FILE, Result)
+
+
+def load_evidence(folder: Path) -> Evidence:
+    evidence = load_record(folder / EVIDENCE_FILE, Evidence)
+    for job in evidence.jobs:
+        job.folder = job_folder(folder, job.name)
+    return evidence

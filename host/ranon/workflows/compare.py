@@ -1,0 +1,151 @@
+"""Compares what is stored: two runs, or two suites cell by cell."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ranon.judge.gate import EXIT_STATUS, Measured, judge_pair, worst_gate
+from ranon.records.comparison import CellComparison, Comparison, Interleaving, SuiteComparison
+from ranon.records.errors import RanonError, UsageError
+from ranon.records.result import Result
+from ranon.records.suite import Cell, Suite
+from ranon.records.trend import TrendPoint
+from ranon.stages.conclude import read_evidence
+from ranon.store.history import trends
+from ranon.store.run_folder import load_record
+from ranon.store.runs import load_evidence, load_result, run_folder
+
+INTERLEAVING_FILE = "interleaving.json"
+_MOST_REPEATS = 10
+
+
+def parse_slowdown(value: object) -> float:
+    """A fraction. The sign is required, since 3 and 0.03 could each be read in two ways."""
+    match = re.fullmatch(r"\s*(?:(\d+\.?\d*|\.\d+)\s*%|0)\s*", str(value))
+    if not match:
+        raise ValueError(f"{value!r} is not a percentage such as 3%")
+    return float(match[1] or 0) / 100
+
+
+def _measured(folder: Path, result: Result) -> Measured:
+    """What got worse can still be told when the evidence is gone."""
+    try:
+        evidence = load_evidence(folder)
+        samples = read_evidence(evidence).samples_ms
+    except RanonError:
+        return Measured(result)
+    is_whole = len(samples) >= (result.latency_ms.count or 0)
+    return Measured(result, evidence.request, samples if is_whole else ())
+
+
+def _repeats_ms(trend: Sequence[TrendPoint], a: Result, b: Result) -> list[float]:
+    alike = (point for point in trend if point.is_repeat and point.state == a.verdict and point.id != b.id)
+    return [point.latency_ms for point in alike if point.latency_ms][-_MOST_REPEATS:]
+
+
+def _interleaving(a: Result, b: Result) -> Interleaving | None:
+    for first, second in ((a, b), (b, a)):
+        path = run_folder(second.id) / INTERLEAVING_FILE
+        if path.is_file() and (found := load_record(path, Interleaving)).a == first.id:
+            if first is b:
+                found.b_at_fault = False
+                for block in found.blocks:
+                    block.side = "A" if block.side == "B" else "B"
+            return found
+    return None
+
+
+def _compare(
+    a: Result,
+    b: Result,
+    trend: Sequence[TrendPoint],
+    max_slowdown: float | None,
+    objection: str | None = None,
+) -> Comparison:
+    return judge_pair(
+        _measured(run_folder(a.id), a),
+        _measured(run_folder(b.id), b),
+        max_slowdown,
+        repeats_ms=_repeats_ms(trend, a, b),
+        interleaving=_interleaving(a, b),
+        objection=objection,
+    )
+
+
+def compare_results(a: Result, b: Result, max_slowdown: float | None = None) -> Comparison:
+    if a.id == b.id:
+        raise UsageError(f"Both names mean the run {a.id}.", "Name two different runs.")
+    return _compare(a, b, trends([a])[a.id], max_slowdown)
+
+
+def _result_of(cell: Cell) -> Result | str:
+    """Or else why it has none."""
+    if not cell.run:
+        return f"{cell.state}: {cell.reason}" if cell.reason else cell.state
+    try:
+        return load_result(run_folder(cell.run))
+    except UsageError:
+        return f"its run {cell.run} was deleted or does not open"
+
+
+def _uncompared(cell: Cell, before: Result | str | None, after: Result | str) -> CellComparison:
+    if isinstance(before, Result):
+        reason = f"It ran before, and has no result now ({after})."
+        return CellComparison(label=cell.label, state="lost", reason=reason, worse=True, gate="unproven")
+    broken = cell.state == "failed"
+    if before is None:
+        reason = f"It is new, and fails: {cell.reason}" if broken else "The earlier suite has no such cell."
+        return CellComparison(
+            label=cell.label, state="new", reason=reason, worse=broken, gate="failed" if broken else None
+        )
+    return CellComparison(
+        label=cell.label,
+        state="unmeasured",
+        reason=f"The earlier suite has no result for it ({before}).",
+        gate="failed" if broken else None if cell.state == "skipped" else "unproven",
+    )
+
+
+def _compared(
+    cell: Cell, a: Result, b: Result, trend: Sequence[TrendPoint], max_slowdown: float | None
+) -> CellComparison:
+    moved = a.board.name != b.board.name
+    objection = f"It ran on {a.board.name} before, and on {b.board.name} now." if moved else None
+    comparison = _compare(a, b, trend, max_slowdown, objection)
+    slower = comparison.ci95 is not None and comparison.ci95[0] > 1 + (max_slowdown or 0)
+    return CellComparison(
+        label=cell.label,
+        state="compared",
+        comparison=comparison,
+        worse=slower or bool(comparison.regressions),
+        gate=comparison.gate,
+    )
+
+
+def compare_suites(a: Suite, b: Suite, max_slowdown: float | None = None) -> SuiteComparison:
+    """`a` is the earlier suite. `max_slowdown` is a fraction; without it the exit status is 0."""
+    if a.id == b.id:
+        raise UsageError(f"Both names mean the suite {a.id}.", "Name two different suites.")
+    earlier = {cell.key: _result_of(cell) for cell in a.cells}
+    history = trends([result for result in earlier.values() if isinstance(result, Result)])
+    cells = []
+    for cell in b.cells:
+        before, after = earlier.get(cell.key), _result_of(cell)
+        if isinstance(before, Result) and isinstance(after, Result):
+            cells.append(_compared(cell, before, after, history[before.id], max_slowdown))
+        else:
+            cells.append(_uncompared(cell, before, after))
+    kept = {cell.key for cell in b.cells}
+    cells += [
+        CellComparison(label=cell.label, state="dropped", reason="The later suite has no such cell.")
+        for cell in a.cells
+        if cell.key not in kept
+    ]
+    if max_slowdown is None:
+        return SuiteComparison(
+            a=a.id, b=b.id, cells=[cell.model_copy(update={"gate": None}) for cell in cells]
+        )
+    gate = worst_gate(cell.gate for cell in cells)
+    return SuiteComparison(
+        a=a.id, b=b.id, cells=cells, max_slowdown=max_slowdown, gate=gate, exit_status=EXIT_STATUS[gate]
+    )
