@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ranon.judge.comparison import block_order
+from ranon.judge.comparison import DEFAULT_ROUNDS, block_order
 
 # How far each kind of noise moves latency, as a fraction.
 BOARDS = {
@@ -31,7 +31,7 @@ def board_noise(random, trials, count, *, jitter, wander, heating, bursts):
     return np.exp(logs)
 
 
-def interleaved(noise, slowdown, rounds=20):
+def interleaved(noise, slowdown, rounds=DEFAULT_ROUNDS):
     order = block_order(rounds)
     blocks = zip(order, np.array_split(noise, len(order)), strict=True)
     return [(side, block * (1 + slowdown if side == "B" else 1)) for side, block in blocks]

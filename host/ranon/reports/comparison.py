@@ -111,7 +111,7 @@ def describe_suite_comparison(comparison: SuiteComparison) -> list[RenderableTyp
         (f"{counted(len(worse), 'cell')} got worse" if worse else "Nothing is shown to be worse", "bold"),
         f" in suite {comparison.b} than in {comparison.a}.",
     )
-    rows = {
+    rows: dict[str, parts.Lines] = {
         "Others" if worse else "Cells": [", ".join(f"{count:,} {what}" for what, count in tally.items())]
         if tally
         else [],
