@@ -1,7 +1,6 @@
 """The agent of one board: keeps a link to it, mends a broken one, and turns its refusals into errors."""
 
 import shlex
-import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -10,19 +9,16 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.json_format import MessageToDict, ParseDict
 
-from ranon.board.bootstrap import Login, NoPythonError, start_agent
+from ranon.board.door import CONNECT_S, Door
 from ranon.board.link import Link
-from ranon.board.portable_python import PORTABLE, provide_python
 from ranon.records.board import Attachment, BoardFacts, BoardSpec, Probe
 from ranon.records.errors import LabError, LinkError, RanonError, UsageError
 from ranon.records.observer import Observer
 from ranon.records.sensor import Sensor
 from ranon.transports.base import Process
-from ranon.transports.select import open_transport
 from ranon_agent import wire
 
 T = TypeVar("T")
-_CONNECT_S = 8.0
 # From the last sign of life to giving up, so that a dead link is reported within ten seconds.
 _MEND_WITHIN_S = 8.5
 _SHORTEST_TRY_S = 2.0
@@ -40,35 +36,22 @@ def as_dict(message: Any) -> dict[str, Any]:
 
 
 class Agent:
-    def __init__(self, name: str, spec: BoardSpec, attachment: Attachment, observer: Observer) -> None:
+    def __init__(
+        self, name: str, spec: BoardSpec, attachment: Attachment, observer: Observer, door: Door | None = None
+    ) -> None:
         self.name, self.attachment, self.observer = name, attachment, observer
         self.sent_bytes = 0
-        self._wants_portable = spec.python == PORTABLE
-        python = None if self._wants_portable else spec.python
-        self.launch = wire.Launch(env=spec.env, setup=spec.setup, python=python, sudo=spec.sudo)
-        self._transport = open_transport(attachment.address, attachment.via, observer)
+        self._door = door or Door(name, attachment.address, attachment.via, spec.python, observer)
+        self._transport = self._door.transport
+        self.launch = wire.Launch(env=spec.env, setup=spec.setup, python=self._door.python, sudo=spec.sudo)
         self._mending = threading.Lock()
         self._closed, self._gave_up = False, 0.0
         observer.progress(f"Connecting to {name}")
-        self._open(_CONNECT_S)
-
-    def _log_in(self) -> Login:
-        why = f"{self.name} does not hold the portable Python."
-        if not self._wants_portable:
-            own_python = sys.executable if self.attachment.address == "local" else None
-            try:
-                return start_agent(self._transport, self.name, first=own_python, last=self.launch.python)
-            except NoPythonError as error:
-                why = error.message
-        python, sent_bytes = provide_python(self._transport, self.name, why, self.observer)
-        self.sent_bytes += sent_bytes
-        self._wants_portable = True
-        return start_agent(self._transport, self.name, first=python, last=None)
+        self._open(CONNECT_S)
 
     def _open(self, timeout_s: float) -> None:
-        self._transport.connect(timeout_s)
+        login = self._door.open(timeout_s)
         try:
-            login = self._log_in()
             self.link = Link(login.process)
         except BaseException:
             self._transport.close()

@@ -1,5 +1,6 @@
 """The `ranon` program: finds the command, and turns errors into a line and an exit status."""
 
+import gc
 import importlib
 import pkgutil
 import signal
@@ -45,8 +46,17 @@ def _as_error(error: Exception) -> RanonError:
     )
 
 
+def _start_quickly() -> None:
+    # Imports make many objects and no garbage.
+    gc.set_threshold(400_000)
+    # paramiko and grpc import these where they are installed, for features that ranon does not use.
+    for unused in ("invoke", "grpc_tools"):
+        sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
+
+
 def main() -> None:
     """A command returns its exit status, or None for 0."""
+    _start_quickly()
     state = {"debug": False}
     # A cancelled CI job must leave the board as clean as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -67,4 +77,5 @@ def main() -> None:
             traceback.print_exc()
         print_error(_as_error(error))
         status = _as_error(error).exit_status
+    gc.freeze()  # Spares a last walk over every object.
     sys.exit(status or 0)

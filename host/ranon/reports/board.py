@@ -44,8 +44,7 @@ def describe_board(report: BoardReport) -> list[RenderableType]:
         "Details": [
             f"{key.replace('_', ' ')}: {_detail(value)}" for key, value in board.details.items() if value
         ],
-        "Accelerators": [*map(_accelerator, report.accelerators)]
-        or [Text("none found; runs use the CPU")],
+        "Accelerators": [*map(_accelerator, report.accelerators)] or [Text("none found; runs use the CPU")],
         "Runtimes": [_runtime(runtime) for runtime in report.runtimes],
         "Sensors": [", ".join(f"{quantity} ({count})" for quantity, count in sensors.items())],
     }

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Self
 
 from ranon.board.client import Agent
+from ranon.board.door import Door
 from ranon.board.hooks import hooked
 from ranon.board.lease import leased
 from ranon.board.status import board_status
@@ -25,7 +26,9 @@ def _attachment(spec: BoardSpec) -> Attachment:
 
 
 class Connection:
-    def __init__(self, name: str, spec: BoardSpec, observer: Observer, *, hooks: bool = False) -> None:
+    def __init__(
+        self, name: str, spec: BoardSpec, observer: Observer, *, hooks: bool = False, door: Door | None = None
+    ) -> None:
         """`hooks` is for whoever will take a lease. Those who only look must not switch a board on or off."""
         self.name, self.spec, self.observer = name, spec, observer
         self.sensors = all_sensors(spec)
@@ -36,7 +39,7 @@ class Connection:
             self._hooks.enter_context(hooked(name, spec, observer, lambda: self._was_in_use))
         self._has_after_hook = hooks and bool(spec.hooks.after)
         try:
-            self.agent = Agent(name, spec, attachment, observer)
+            self.agent = Agent(name, spec, attachment, observer, door)
             self._is_connected = True
             self._survey()
         except BaseException:

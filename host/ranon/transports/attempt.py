@@ -14,7 +14,7 @@ _T = TypeVar("_T")
 START_TIMEOUT_S = 10.0
 
 
-def _fulfil(future: "Future[_T]", work: Callable[[], _T]) -> None:
+def fulfil(future: "Future[_T]", work: Callable[[], _T]) -> None:
     try:
         future.set_result(work())
     except Exception as error:
@@ -55,7 +55,7 @@ class Attempt:
         """`give_up` is called on any failure, and must close what the work may be blocked on."""
         outcome: Future[_T] = Future()
         outcome.add_done_callback(lambda _: self._errands.put(None))
-        in_background(lambda: _fulfil(outcome, work))
+        in_background(lambda: fulfil(outcome, work))
         try:
             self._serve_errands()
             return outcome.result()

@@ -19,17 +19,18 @@ def command(on: str, as_json: bool, **options: Any) -> int:
 
     --device and --precision take several values joined by commas, for one run each.
     """
-    from ranon.cli.console import show
-    from ranon.cli.results import print_results, status_of
-    from ranon.cli.terminal import Terminal, connected
-    from ranon.stages.model import open_subject
-    from ranon.workflows.run_each import requests_for, run_each
+    from ranon.cli.head_start import connecting
+    from ranon.cli.terminal import Terminal
 
-    board_options = shared.take_board_options(options)
-    requests = requests_for(shared.given(options))
-    subject, terminal = open_subject(requests[0]), Terminal()
-    with connected(on, board_options, terminal) as board:
-        results = print_results(run_each(board, requests, subject), terminal, as_json=as_json)
+    with Terminal() as terminal, connecting(on, options, terminal) as connected:
+        from ranon.cli.console import show
+        from ranon.cli.results import print_results, status_of
+        from ranon.stages.model import open_subject
+        from ranon.workflows.run_each import requests_for, run_each
+
+        requests = requests_for(shared.given(options))
+        subject = open_subject(requests[0])
+        results = print_results(run_each(connected(), requests, subject), terminal, as_json=as_json)
     if len(results) > 1 and not as_json:
         from ranon.reports.result import side_by_side
 

@@ -1,0 +1,128 @@
+"""Connects in the background, while this host loads its libraries and reads the user's files.
+
+A login is mostly waiting and an import is all work, so together they take little longer than either.
+"""
+
+import contextlib
+import importlib
+import queue
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ranon.board.door import Door
+from ranon.cli.options import take_board_options
+from ranon.records.observer import Observer
+from ranon.transports.attempt import fulfil
+
+if TYPE_CHECKING:
+    from ranon.stages.connection import Connection
+
+_T = TypeVar("_T")
+# Each step of a handshake waits this long for the importing thread to let go; Python's own is 5 ms.
+_SWITCH_S = 0.0002
+
+
+class _Deferring(Observer):
+    """Keeps questions for the main thread, which asks them only once the user's files have proved good."""
+
+    def __init__(self, terminal: Observer) -> None:
+        self._terminal = terminal
+        self._questions: queue.SimpleQueue[Callable[[], None] | None] | None = queue.SimpleQueue()
+
+    def progress(self, activity: str, done: float | None = None, total: float | None = None) -> None:
+        self._terminal.progress(activity, done, total)
+
+    def notice(self, message: str) -> None:
+        self._terminal.notice(message)
+
+    def confirm(self, question: str) -> bool | None:
+        return self._ask(lambda: self._terminal.confirm(question))
+
+    def secret(self, prompt: str) -> str | None:
+        return self._ask(lambda: self._terminal.secret(prompt))
+
+    def _ask(self, question: Callable[[], _T]) -> _T:
+        if not self._questions:
+            return question()
+        answer: Future[_T] = Future()
+        self._questions.put(lambda: answer.set_result(question()))
+        return answer.result()
+
+    def answer_until(self, outcome: "Future[_T]") -> _T:
+        questions = self._questions
+        assert questions
+        outcome.add_done_callback(lambda _: questions.put(None))
+        while ask := questions.get():
+            ask()
+        self._questions = None
+        return outcome.result()
+
+
+def _door(on: str, via: str | None, python: str | None, observer: Observer) -> Door | None:
+    """None for a board that is not reached at its own address, or that a hook must first switch on."""
+    address = on
+    if "://" not in on:
+        from ranon.board.inventory import resolve_board
+
+        on, spec = resolve_board(on, {"via": via, "python": python})
+        if spec.hooks.before or spec.hooks.after:
+            return None
+        address, via, python = spec.address, spec.via, spec.python
+    if address.startswith("ssh://"):
+        importlib.import_module("ranon.transports.ssh.builtin")
+    elif not address.startswith("adb://"):
+        return None
+    return Door(on, address, via, python, observer)
+
+
+@contextlib.contextmanager
+def connecting(on: str, options: dict[str, Any], terminal: Observer) -> Iterator[Callable[[], "Connection"]]:
+    """Takes the board's options out of `options`, and yields a function that waits for the connection."""
+    observer = _Deferring(terminal)
+    if door := _door(on.strip(), options["via"], options["python"], observer):
+        with _in_background(on, options, observer, door) as wait:
+            yield wait
+        return
+    from ranon import pipeline
+
+    board_options = take_board_options(options)
+    with contextlib.ExitStack() as stack:
+        yield lambda: stack.enter_context(pipeline.connect(on, board_options, terminal))
+
+
+@contextlib.contextmanager
+def _in_background(
+    on: str, options: dict[str, Any], observer: _Deferring, door: Door
+) -> Iterator[Callable[[], "Connection"]]:
+    loaded, usual_switch_s = threading.Event(), sys.getswitchinterval()
+    outcome: Future[Connection] = Future()
+
+    def connect() -> "Connection":
+        door.open_ahead()
+        loaded.wait()
+        return connection.Connection(name, spec, observer, door=door)
+
+    def wait() -> "Connection":
+        sys.setswitchinterval(usual_switch_s)
+        return observer.answer_until(outcome)
+
+    sys.setswitchinterval(_SWITCH_S)
+    threading.Thread(target=fulfil, args=(outcome, connect), daemon=True).start()
+    try:
+        observer.progress(f"Connecting to {on}")
+        from ranon.board.inventory import resolve_board
+        from ranon.runtimes.registry import all_runtimes
+        from ranon.stages import connection
+
+        name, spec = resolve_board(on, take_board_options(options))
+        all_runtimes()
+        loaded.set()
+        yield wait
+    finally:
+        if outcome.done() and not outcome.exception():
+            outcome.result().close()
+        else:
+            door.transport.close()
