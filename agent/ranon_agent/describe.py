@@ -82,7 +82,7 @@ def main() -> None:
         "kernel": uname.release,
         "arch": uname.machine,
         "cpu_count": os.cpu_count() or 0,
-        "memory_bytes": system.best().memory()[0],
+        "memory_bytes": system.cheapest().memory()[0],
         "is_root": os.geteuid() == 0,
         "files": [_describe_file(root, path) for glob in task["files"] for path, _ in root.find(glob)],
         "channels": sampler.channels(),

@@ -28,15 +28,23 @@ def _load_prctl() -> Callable[[int, int], Any]:
     return lambda option, value: prctl(option, value, 0, 0, 0)
 
 
+def _has_children() -> bool:
+    """Far cheaper than listing them. Where it cannot be asked, there may be some."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except (AttributeError, OSError) as error:
+        return not isinstance(error, ChildProcessError)
+    return True
+
+
 class ProcessTree:
     """One for a process, made on its main thread. A child's end or a SIGTERM makes `wakeups` readable."""
 
     def __init__(self) -> None:
         self.terminated = False
         self._prctl = _load_prctl()
-        self._prctl(
-            _PR_SET_CHILD_SUBREAPER, 1
-        )  # So that a daemon which a child leaves is still ours to find.
+        # So that a daemon which a child leaves is still ours to find.
+        self._prctl(_PR_SET_CHILD_SUBREAPER, 1)
         self.wakeups, wakeup_writer = os.pipe()
         os.set_blocking(wakeup_writer, False)
         signal.set_wakeup_fd(wakeup_writer)
@@ -77,7 +85,7 @@ class ProcessTree:
         give_up = time.monotonic() + _KILL_PATIENCE_S
         while time.monotonic() < give_up:
             self.reap(pid, done)
-            survivors = system.best().descendants(os.getpid())
+            survivors = system.best().descendants(os.getpid()) if _has_children() else []
             if not survivors:
                 return
             for survivor in survivors:

@@ -4,11 +4,11 @@ import dataclasses
 import sys
 
 from ranon.board.bootstrap import Login, NoPythonError, start_agent
-from ranon.board.portable_python import PORTABLE, provide_python
 from ranon.records.observer import Observer
 from ranon.transports.select import open_transport
 
 CONNECT_S = 8.0
+_PORTABLE = "portable"  # As the value of --python.
 
 
 class Door:
@@ -16,9 +16,9 @@ class Door:
         self, name: str, address: str, via: str | None, python: str | None, observer: Observer
     ) -> None:
         self.transport = open_transport(address, via, observer)
-        self.python = None if python == PORTABLE else python
+        self.python = None if python == _PORTABLE else python
         self._name, self._observer = name, observer
-        self._wants_portable = python == PORTABLE
+        self._wants_portable = python == _PORTABLE
         self._own_python = sys.executable if address == "local" else None
         self._ahead: Login | None = None
 
@@ -44,6 +44,8 @@ class Door:
                 return start_agent(self.transport, self._name, first=self._own_python, last=self.python)
             except NoPythonError as error:
                 why = error.message
+        from ranon.board.portable_python import provide_python
+
         python, sent_bytes = provide_python(self.transport, self._name, why, self._observer)
         self._wants_portable = True
         login = start_agent(self.transport, self._name, first=python, last=None)

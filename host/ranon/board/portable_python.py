@@ -11,7 +11,6 @@ from ranon.records.errors import LabError, LinkError
 from ranon.records.observer import Observer
 from ranon.transports.base import Process, Transport
 
-PORTABLE = "portable"  # As the value of --python.
 _MARKER = "ranon-python:"
 _CHUNK_BYTES = 256 * 1024
 _EXIT_S = 5.0

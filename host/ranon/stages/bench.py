@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 import glob
+import importlib
 import shlex
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -16,7 +18,9 @@ from ranon.records.errors import LabError, LinkError, RanonError, UsageError
 from ranon.records.evidence import Evidence, JobEvidence
 from ranon.records.job import BASELINE, COOL, Archive, Condition, Job, Step
 from ranon.records.model import Inputs, TensorSpec
+from ranon.records.outputs import OutputCheck
 from ranon.records.request import RunRequest
+from ranon.records.result import Result
 from ranon.runtimes.base import Bench, Run, Runtime
 from ranon.stages.connection import Connection
 from ranon.stages.model import Subject, inputs_for
@@ -32,6 +36,14 @@ _BASELINE_S = 0.3
 
 def timestamp() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+@functools.cache
+def _get_ready_to_judge() -> None:
+    """What the first verdict would have to load, loaded while the board starts its runner."""
+    importlib.import_module("numpy.ma")
+    for record in (JobEvidence, OutputCheck, Result):
+        record.model_rebuild()
 
 
 class BoardBench(Bench):
@@ -67,6 +79,7 @@ class BoardBench(Bench):
                 sensors=[*self._connection.sensors, *JOB_SENSORS] if job.measured else [],
                 note=self._note(),
             )
+            _get_ready_to_judge()
             done = jobs.await_job(self._agent, job_id, job.name, folder)
         except KeyboardInterrupt:
             self.observer.progress("Stopping the job")
