@@ -13,6 +13,7 @@ import stat
 import time
 from typing import Any, Iterator
 
+from ranon_agent.devices import canonical_resource
 from ranon_agent.home import Plain
 
 _SLOT_BYTES = 2048
@@ -23,7 +24,9 @@ _STAMP_BYTES = 16
 
 def path_of(resource: str, kind: str) -> str:
     folder = os.environ.get("RANON_LOCK_DIR") or ("/tmp" if os.path.isdir("/tmp") else "/data/local/tmp")
-    return os.path.join(folder, "ranon-{}.{}".format(re.sub(r"[^\w.-]", "_", resource), kind))
+    return os.path.join(
+        folder, "ranon-{}.{}".format(re.sub(r"[^\w.-]", "_", canonical_resource(resource)), kind)
+    )
 
 
 def open_shared(path: str) -> int:

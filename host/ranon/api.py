@@ -33,7 +33,7 @@ class Board:
 
 
 def connect(on: str = "local", **options: Any) -> Board:
-    """`options` are the board's: via, sudo, env, setup, python and sysroot. Nothing is ever prompted for."""
+    """`options` are the board's: via, sudo, env, setup, python, sysroot and flash. It never prompts."""
     return Board(pipeline.connect(on, options, Observer()))
 
 

@@ -84,7 +84,7 @@ def finish(
             evidence,
             runtime.outputs(evidence),
             inputs,
-            reading.precision or evidence.model.precision,
+            reading.checked_as or reading.precision or evidence.model.precision,
             lambda device: _reference_run(board, evidence, inputs, device),
         )
     result = judge_run(evidence, reading)

@@ -48,6 +48,7 @@ board_options = together(
     click.option("--setup", metavar="SCRIPT", help="A script on the board to source before running."),
     click.option("--python", metavar="PATH", help="The Python on the board that has the runtime."),
     click.option("--sysroot", metavar="DIR", help="Read the board's identity and sensors under DIR."),
+    click.option("--flash", metavar="COMMAND", help="What flashes a serial board; {image} is the firmware."),
 )
 
 shape_option = click.option(

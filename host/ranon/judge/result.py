@@ -60,8 +60,9 @@ def _add_timing(result: Result, reading: Reading) -> None:
 
 def _add_sampled(result: Result, reading: Reading, job: JobEvidence) -> None:
     step = next(step for step in job.steps if step.measured)
-    result.memory = Memory.model_validate({"peak_rss_bytes": step.peak_rss_bytes, **reading.memory})
-    if job.watched:
+    peak_rss_bytes = None if result.board.bridge else step.peak_rss_bytes
+    result.memory = Memory.model_validate({"peak_rss_bytes": peak_rss_bytes, **reading.memory})
+    if job.watched and not result.board.bridge:
         result.findings.append(findings.WATCHED("The board was being watched during the measurement."))
     if not job.timed:
         return
@@ -124,6 +125,8 @@ def _unknowns(result: Result) -> dict[str, str]:
     unknown = {path: why for path, why in _WHY_UNKNOWN.items() if value_at(path) is None}
     if result.status != "ok":
         return dict.fromkeys(["verdict", *unknown], "The run did not finish.")
+    if result.board.bridge:
+        unknown["cpu.board_fraction"] = "The board has no operating system to account for its time."
     if result.verdict == "cpu" and "placement" in unknown:
         unknown["placement"] = "The CPU was asked for, so there is nothing to place."
     return unknown

@@ -12,7 +12,7 @@ from ranon.records.finding import Finding
 from ranon.records.request import Pairs, Seconds
 from ranon.records.sensor import Channel, Sensor
 
-BOARD_OPTIONS = ("via", "sudo", "env", "setup", "python", "sysroot")
+BOARD_OPTIONS = ("via", "sudo", "env", "setup", "python", "sysroot", "flash")
 
 
 def _words(value: object) -> object:
@@ -38,6 +38,7 @@ class BoardSpec(UserRecord):
     setup: str | None = None
     python: str | None = None
     sysroot: str | None = None
+    flash: str | None = None
     sensors: list[Sensor] = []
     hooks: Hooks = Hooks()
 
@@ -49,8 +50,10 @@ class Attachment:
     address: str  # local, ssh://... or adb://...
     via: str | None = None
     sysroot: str | None = None
-    resource: str = "board"
+    resource: str = "board"  # `device:GLOB` is the device file that GLOB leads to, by whichever name.
     simulated: bool = False
+    # The runtime that reaches the board from there, where the agent's machine is not the board itself.
+    bridge: str | None = None
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,14 @@ class Survey:
     accelerators: list[Accelerator] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
+    identity: dict[str, Any] = field(default_factory=dict)  # From a bridge: fields of BoardInfo.
+
+
+class Bridge(Record):
+    """The machine that a board with no operating system is plugged into."""
+
+    runtime: str
+    hostname: str
 
 
 class BoardInfo(Record):
@@ -150,6 +161,7 @@ class BoardInfo(Record):
     python: str | None = None
     cpu_count: int | None = None
     memory_bytes: int | None = None
+    bridge: Bridge | None = None
     details: dict[str, Any] = {}
 
 

@@ -14,6 +14,7 @@ class Reading:
     blame: Literal["model", "lab", "usage"] = "model"  # Whose fault that failure is.
     version: str | None = None
     precision: str | None = None  # As read back, not as asked for.
+    checked_as: str | None = None  # Whose limits the outputs must meet, if not those of `precision`.
     simulated: bool = False
     placement: PlacementClaim | None = None
     activity: dict[str, Activity] = field(

@@ -40,7 +40,11 @@ def describe_board(report: BoardReport) -> list[RenderableType]:
                 str(part) for part in (board.product or board.hostname, board.arch, cores, memory) if part
             )
         ],
-        "System": [f"{board.os}, kernel {board.kernel}, Python {board.python}"],
+        "System": [
+            f"none; reached through {board.bridge.hostname}"
+            if board.bridge
+            else f"{board.os}, kernel {board.kernel}, Python {board.python}"
+        ],
         "Details": [
             f"{key.replace('_', ' ')}: {_detail(value)}" for key, value in board.details.items() if value
         ],

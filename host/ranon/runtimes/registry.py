@@ -4,6 +4,7 @@ from functools import cache
 from importlib.metadata import entry_points
 
 from ranon.records.base import nearest
+from ranon.records.board import BoardReport
 from ranon.records.errors import UsageError
 from ranon.runtimes.base import Runtime
 
@@ -14,9 +15,11 @@ def all_runtimes() -> tuple[Runtime, ...]:
     return tuple(point.load()() for point in points)
 
 
-def runtimes_of(*, simulated: bool) -> list[Runtime]:
-    """Those that may work on a simulated board, or on a real one."""
-    return [runtime for runtime in all_runtimes() if runtime.simulates == simulated]
+def runtimes_of(report: BoardReport) -> list[Runtime]:
+    """Those that may work on this board."""
+    if bridge := report.board.bridge:
+        return [runtime_named(bridge.runtime)]
+    return [runtime for runtime in all_runtimes() if runtime.simulates == report.simulated]
 
 
 def runtime_named(name: str) -> Runtime:

@@ -68,6 +68,7 @@ class BoardBench(Bench):
         files = send_files(self._agent, self._token, job.files)
         self._job_ids.append(job_id)
         folder = job_folder(self.folder, job.name)
+        own_sensors = () if self.report.board.bridge else JOB_SENSORS
         try:
             jobs.submit_job(
                 self._agent,
@@ -76,7 +77,7 @@ class BoardBench(Bench):
                 job_id=job_id,
                 token=self._token,
                 timeout_s=self._timeout_s(job),
-                sensors=[*self._connection.sensors, *JOB_SENSORS] if job.measured else [],
+                sensors=[*self._connection.sensors, *own_sensors] if job.measured else [],
                 note=self._note(),
             )
             _get_ready_to_judge()
@@ -128,7 +129,7 @@ class BoardRun(BoardBench, Run):
             device=self.device,
             simulated=self.report.simulated,
             inputs=subject.inputs.info if subject.inputs else None,
-            conditions=board_conditions(self.facts),
+            conditions={} if self.report.board.bridge else board_conditions(self.facts),
         )
         self.evidence.jobs = self.jobs
 

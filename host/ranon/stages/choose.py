@@ -37,10 +37,10 @@ def _unsuited(request: RunRequest, model: ModelInfo, report: BoardReport, device
 
 def _candidates(request: RunRequest, report: BoardReport) -> list[Runtime]:
     if not request.runtime:
-        return runtimes_of(simulated=report.simulated)
+        return runtimes_of(report)
     runtime = runtime_named(request.runtime)
-    if runtime.simulates != report.simulated:
-        kind = "simulated" if report.simulated else "real"
+    if runtime not in runtimes_of(report):
+        kind = "bridged" if report.board.bridge else "simulated" if report.simulated else "real"
         raise UnsuitedError(
             f"The runtime {runtime.name} does not run on a {kind} board.", "Leave out --runtime."
         )

@@ -12,7 +12,7 @@ from ranon.board.lease import leased
 from ranon.board.status import board_status
 from ranon.records.attempt import Attempt
 from ranon.records.board import Attachment, BoardSpec
-from ranon.records.errors import RanonError
+from ranon.records.errors import RanonError, UsageError
 from ranon.records.observer import Observer
 from ranon.runtimes.registry import all_runtimes
 from ranon.stages.survey import all_sensors, survey_board, whole_probe
@@ -22,7 +22,10 @@ _FRESH_FOR_S = 5.0
 
 def _attachment(spec: BoardSpec) -> Attachment:
     special = (runtime.attach(spec) for runtime in all_runtimes())
-    return next(filter(None, special), None) or Attachment(spec.address, spec.via, spec.sysroot)
+    attachment = next(filter(None, special), None) or Attachment(spec.address, spec.via, spec.sysroot)
+    if spec.flash and not attachment.bridge:
+        raise UsageError("--flash is for a board behind a serial port.", "Leave it out.")
+    return attachment
 
 
 class Connection:
@@ -31,10 +34,11 @@ class Connection:
     ) -> None:
         """`hooks` is for whoever will take a lease. Those who only look must not switch a board on or off."""
         self.name, self.spec, self.observer = name, spec, observer
-        self.sensors = all_sensors(spec)
+        attachment = _attachment(spec)
+        # A bridge's own sensors say nothing of the board. The user's may: a power meter, say.
+        self.sensors = spec.sensors if attachment.bridge else all_sensors(spec)
         self._token: str | None = None
         self._hooks, self._is_connected, self._was_in_use = contextlib.ExitStack(), False, False
-        attachment = _attachment(spec)
         if hooks:
             self._hooks.enter_context(hooked(name, spec, observer, lambda: self._was_in_use))
         self._has_after_hook = hooks and bool(spec.hooks.after)
@@ -53,9 +57,7 @@ class Connection:
 
     def _survey(self) -> None:
         self.facts = self.agent.describe(whole_probe(), self.sensors)
-        self.report = survey_board(
-            self.name, self.spec, self.facts, simulated=self.agent.attachment.simulated
-        )
+        self.report = survey_board(self.name, self.spec, self.facts, self.agent.attachment)
         self._surveyed = time.monotonic()
 
     @contextlib.contextmanager

@@ -4,10 +4,20 @@ import re
 from typing import Any
 
 from ranon.board.sensors import COMMON_SENSORS
-from ranon.records.board import Accelerator, BoardFacts, BoardInfo, BoardReport, BoardSpec, Probe, Survey
+from ranon.records.board import (
+    Accelerator,
+    Attachment,
+    BoardFacts,
+    BoardInfo,
+    BoardReport,
+    BoardSpec,
+    Bridge,
+    Probe,
+    Survey,
+)
 from ranon.records.sensor import Sensor
 from ranon.runtimes.base import Runtime
-from ranon.runtimes.registry import all_runtimes
+from ranon.runtimes.registry import all_runtimes, runtime_named
 
 _OS_RELEASE = ("/etc/os-release", "/usr/lib/os-release")
 _PRODUCT = (
@@ -60,8 +70,23 @@ def _survey(runtime: Runtime, spec: BoardSpec, facts: BoardFacts, simulated: boo
     return Survey(details=survey.details) if simulated and not runtime.simulates else survey
 
 
-def survey_board(name: str, spec: BoardSpec, facts: BoardFacts, *, simulated: bool) -> BoardReport:
-    surveys = [_survey(runtime, spec, facts, simulated) for runtime in all_runtimes()]
+def _machine(facts: BoardFacts) -> dict[str, Any]:
+    return {
+        "arch": facts.arch,
+        "hostname": facts.hostname,
+        "product": facts.text(*_PRODUCT) or None,
+        "os": _field(facts.text(*_OS_RELEASE), r'^PRETTY_NAME="?([^"\n]+)') or facts.system,
+        "kernel": facts.kernel,
+        "python": facts.python.version,
+        "cpu_count": facts.cpu_count or None,
+        "memory_bytes": facts.memory_bytes or None,
+    }
+
+
+def survey_board(name: str, spec: BoardSpec, facts: BoardFacts, attachment: Attachment) -> BoardReport:
+    simulated, bridge = attachment.simulated, attachment.bridge
+    runtimes = [runtime_named(bridge)] if bridge else all_runtimes()
+    surveys = [_survey(runtime, spec, facts, simulated) for runtime in runtimes]
     # A runtime that knows the board by name knows its accelerators best.
     surveys.sort(key=lambda survey: (survey.target is None, survey.family is None))
     accelerators: dict[str, Accelerator] = {}
@@ -71,15 +96,9 @@ def survey_board(name: str, spec: BoardSpec, facts: BoardFacts, *, simulated: bo
         name=name,
         family=surveys[0].family or "generic",
         target=surveys[0].target,
-        arch=facts.arch,
         address=spec.address,
-        hostname=facts.hostname,
-        product=facts.text(*_PRODUCT) or None,
-        os=_field(facts.text(*_OS_RELEASE), r'^PRETTY_NAME="?([^"\n]+)') or facts.system,
-        kernel=facts.kernel,
-        python=facts.python.version,
-        cpu_count=facts.cpu_count or None,
-        memory_bytes=facts.memory_bytes or None,
+        bridge=Bridge(runtime=bridge, hostname=facts.hostname) if bridge else None,
+        **(surveys[0].identity if bridge else _machine(facts)),
         details={key: value for survey in reversed(surveys) for key, value in survey.details.items()},
     )
     return BoardReport(

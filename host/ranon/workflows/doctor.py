@@ -42,12 +42,12 @@ def _common_findings(board: Connection) -> Iterator[Finding]:
     if facts.free_bytes < _LOW_DISK_BYTES:
         yield kinds.DISK_LOW(f"{facts.agent_home} has {format_bytes(facts.free_bytes)} free.")
     governor = board_conditions(facts)["governor"]
-    if governor not in (None, "performance", "userspace"):
+    if governor not in (None, "performance", "userspace") and not board.report.board.bridge:
         yield kinds.GOVERNOR_VARIES(f"The CPU governor is {governor}.")
     if waiting := uncollected(board):
         yield kinds.RESULTS_WAITING(f"The board holds {counted(waiting, 'run')} not stored on this host.")
     yield from map(kinds.SENSOR_NOT_FOUND, sensors_not_found(board.spec.sensors, facts.channels))
-    if not board.report.simulated:
+    if not (board.report.simulated or board.report.board.bridge):
         yield from _sensor_findings(facts)
 
 
@@ -75,7 +75,7 @@ class _BenchOnDemand(Bench):
 def doctor(board: Connection) -> BoardReport:
     with draft() as folder:
         bench = _BenchOnDemand(board, folder)
-        runtimes = runtimes_of(simulated=board.report.simulated)
+        runtimes = runtimes_of(board.report)
         diagnosed = [finding for runtime in runtimes for finding in runtime.diagnose(bench)]
     report = board.report
     problems = [accelerator.problem for accelerator in report.accelerators if accelerator.problem]

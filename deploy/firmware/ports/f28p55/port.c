@@ -46,6 +46,7 @@ void ranon_port_init(void)
     Device_initGPIO();
     Interrupt_initModule();
     Interrupt_initVectorTable();
+    SysCtl_setNPUClockDivider(SYSCTL_NPUCLK_DIV_1);
     SysCtl_enablePeripheral(SYSCTL_PERIPH_CLK_NPU);
     start_serial();
     start_timer(CLOCK);

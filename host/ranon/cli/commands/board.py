@@ -104,6 +104,7 @@ def _row(name: str, spec: "BoardSpec") -> dict[str, str]:
     """The table's cells by heading. A variable's value may be a secret, so only its name is shown."""
     paths = {"via": spec.via, "setup": spec.setup, "python": spec.python, "sysroot": spec.sysroot}
     options = [f"{key}={value}" for key, value in paths.items() if value]
+    options += [f"flash={spec.flash}"] if spec.flash else []
     options += ["sudo"] if spec.sudo else []
     options += [f"env={','.join(spec.env)}"] if spec.env else []
     return {
