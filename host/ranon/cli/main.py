@@ -22,6 +22,10 @@ class _Commands(click.Group):
             return None
         module = importlib.import_module(f"{commands.__name__}.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
+        if ctx.resilient_parsing:  # The shell is asking what may come next.
+            from ranon.cli.completion import offer_values
+
+            offer_values(command)
         return command
 
 

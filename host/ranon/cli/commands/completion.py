@@ -1,0 +1,21 @@
+import click
+
+
+@click.command("completion", short_help="Print the script that makes the Tab key work in a shell.")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
+@click.pass_context
+def command(context: click.Context, shell: str) -> None:
+    """Print the script that completes commands, flags, boards, runs, devices and files.
+
+    \b
+    bash:  eval "$(ranon completion bash)"    in ~/.bashrc
+    zsh:   eval "$(ranon completion zsh)"     in ~/.zshrc, after compinit
+    fish:  ranon completion fish | source     in ~/.config/fish/config.fish
+    """
+    from click.shell_completion import get_completion_class
+
+    from ranon.cli.completion import VARIABLE
+
+    completer = get_completion_class(shell)
+    assert completer
+    click.echo(completer(context.find_root().command, {}, "ranon", VARIABLE).source())

@@ -1,0 +1,81 @@
+"""What the shell offers for each value. Click itself completes only commands and flags."""
+
+import contextlib
+import typing
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import click
+from click.shell_completion import CompletionItem
+
+from ranon.records.errors import RanonError
+
+VARIABLE = "_RANON_COMPLETE"
+_RECENT_RUNS = 20
+_PATH_WORDS = ("FILE", "PATH", "DIR", "MODEL", "CONFIG")
+
+
+def _targets() -> list[str]:
+    from ranon.graphs.rules.registry import target_names
+
+    return target_names()
+
+
+def _boards() -> list[str]:
+    from ranon.board.inventory import load_inventory
+
+    return [*load_inventory(), "local"]
+
+
+def _runs() -> list[str]:
+    from ranon.store.history import list_runs
+
+    return ["last", *list_runs(limit=_RECENT_RUNS).ids]
+
+
+def _runtimes() -> list[str]:
+    from importlib.metadata import entry_points
+
+    return sorted(point.name for point in entry_points(group="ranon.runtimes"))
+
+
+def _words_of(kind: str) -> tuple[str, ...]:
+    from ranon.records import request
+
+    return typing.get_args(typing.get_args(getattr(request, kind))[0])
+
+
+_devices = partial(_words_of, "Device")
+_BY_NAME: dict[str, Callable[[], Iterable[str]]] = {
+    **dict.fromkeys(("on", "board", "boards", "names"), _boards),
+    **dict.fromkeys(("run", "runs", "a", "b"), _runs),
+    **dict.fromkeys(("device", "reference_device", "expect_active"), _devices),
+    "precision": partial(_words_of, "Precision"),
+    "preprocess": lambda: ("imagenet", "yolo"),
+    "runtime": _runtimes,
+    "target": _targets,
+}
+
+
+def _choices(parameter: click.Parameter) -> Iterable[str]:
+    # A damaged inventory or history is for the command to report, not the Tab key.
+    with contextlib.suppress(RanonError, OSError):
+        if words := _BY_NAME.get(parameter.name or ""):
+            return words()
+    return parameter.metavar.split("|") if "|" in (parameter.metavar or "") and parameter.metavar else ()
+
+
+def _complete(parameter: click.Parameter, context: click.Context, typed: str) -> list[CompletionItem]:
+    shown = (parameter.metavar or parameter.name or "").upper()
+    if parameter.name not in _BY_NAME and any(word in shown for word in _PATH_WORDS):
+        return [CompletionItem(typed, type="file")]
+    before, comma, last = typed.rpartition(",")
+    return [CompletionItem(before + comma + word) for word in _choices(parameter) if word.startswith(last)]
+
+
+def offer_values(command: click.Command) -> None:
+    for parameter in command.params:
+        if not isinstance(parameter.type, click.Choice):
+            parameter.shell_complete = partial(_complete, parameter)  # type: ignore[method-assign]
+    for subcommand in getattr(command, "commands", {}).values():
+        offer_values(subcommand)
