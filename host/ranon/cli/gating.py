@@ -5,7 +5,7 @@ import click
 from ranon.records.errors import UsageError
 
 
-def _fraction(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+def slowdown_fraction(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
     from ranon.workflows.compare import parse_slowdown
 
     try:
@@ -17,6 +17,6 @@ def _fraction(_: click.Context, __: click.Parameter, text: str | None) -> float 
 max_slowdown_option = click.option(
     "--max-slowdown",
     metavar="3%",
-    callback=_fraction,
+    callback=slowdown_fraction,
     help="Exit 1 if B is slower by more, or worse in another way; 4 if that cannot be told.",
 )

@@ -74,7 +74,7 @@ def describe_comparison(comparison: Comparison) -> list[RenderableType]:
     return [*worse, speed, "", parts.sections(rows), "", rest]
 
 
-def _cell_lines(cell: CellComparison) -> list[str]:
+def cell_lines(cell: CellComparison) -> list[str]:
     if not (comparison := cell.comparison):
         return [cell.reason or ""]
     lines = [*(one.message for one in comparison.regressions), _speed_sentence(comparison)]
@@ -94,7 +94,7 @@ def _group(heading: str, colour: str, cells: list[CellComparison]) -> list[Rende
     for cell in cells:
         simulated = " (simulated)" if cell.comparison and cell.comparison.simulated else ""
         shown.append(Text(printable(f"  {cell.label}{simulated}"), "bold"))
-        shown += [printable(f"    {line}") for line in _cell_lines(cell)]
+        shown += [printable(f"    {line}") for line in cell_lines(cell)]
     return shown
 
 

@@ -72,7 +72,7 @@ def _inferences(line: _Timeline, job: JobEvidence | None, reading: Reading) -> I
         yield line.slice(_INFERENCES, "inference", start, start + taken)
 
 
-def _stretches(series: Series) -> Iterator[tuple[float, float, float | None]]:
+def stretches(series: Series) -> Iterator[tuple[float, float, float | None]]:
     """From each reading to the next: a gauge's value, or a counter's rate."""
     for (start, first), (end, second) in pairwise(zip(series.times, series.values, strict=True)):
         if series.channel.quantity not in CUMULATIVE:
@@ -87,7 +87,7 @@ def _counters(line: _Timeline, series: Series, track: int) -> Iterator[Event]:
     """A counter's track cannot have a hole, so the stretches without a reading get a track of their own."""
     channel = series.channel
     holes: list[list[float]] = []
-    for start, end, value in _stretches(series):
+    for start, end, value in stretches(series):
         if value is not None:
             yield line.counter(channel.name, RATE_UNITS[channel.quantity], start, value)
         elif holes and holes[-1][1] == start:

@@ -78,7 +78,7 @@ def compare_results(a: Result, b: Result, max_slowdown: float | None = None) -> 
     return _compare(a, b, trends([a])[a.id], max_slowdown)
 
 
-def _result_of(cell: Cell) -> Result | str:
+def result_of(cell: Cell) -> Result | str:
     """Or else why it has none."""
     if not cell.run:
         return f"{cell.state}: {cell.reason}" if cell.reason else cell.state
@@ -126,11 +126,11 @@ def compare_suites(a: Suite, b: Suite, max_slowdown: float | None = None) -> Sui
     """`a` is the earlier suite. `max_slowdown` is a fraction; without it the exit status is 0."""
     if a.id == b.id:
         raise UsageError(f"Both names mean the suite {a.id}.", "Name two different suites.")
-    earlier = {cell.key: _result_of(cell) for cell in a.cells}
+    earlier = {cell.key: result_of(cell) for cell in a.cells}
     history = trends([result for result in earlier.values() if isinstance(result, Result)])
     cells = []
     for cell in b.cells:
-        before, after = earlier.get(cell.key), _result_of(cell)
+        before, after = earlier.get(cell.key), result_of(cell)
         if isinstance(before, Result) and isinstance(after, Result):
             cells.append(_compared(cell, before, after, history[before.id], max_slowdown))
         else:

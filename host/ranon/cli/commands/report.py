@@ -1,40 +1,65 @@
+import os
 from pathlib import Path
 
 import click
 
-from ranon.cli.options import debug_option
+from ranon.cli.gating import slowdown_fraction
+from ranon.cli.options import debug_option, given, together
+from ranon.records.errors import UsageError
 from ranon.records.printable import printable
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
+_FORMATS = {
+    "html": "One page with charts, which works offline.",
+    "junit": "A test case for each run, for a CI server.",
+    "csv": "A row for each run, for a spreadsheet.",
+    "markdown": "A summary, for a pull request.",
+    "trace": "Steps, inferences and counters on one time line, for Perfetto.",
+}
+_FILE = click.Path(dir_okay=False, allow_dash=True, readable=False)
 
 
-@click.command("report", short_help="Write stored runs to a file.")
-@click.argument("runs", metavar="RUN...", nargs=-1, required=True)
-@click.option("--trace", type=_FILE, help="Steps, inferences and counters on one time line, for Perfetto.")
+@click.command("report", short_help="Write stored runs or suites as HTML, JUnit, CSV or Markdown.")
+@click.argument("names", metavar="RUN...", nargs=-1, required=True)
+@together(*(click.option(f"--{name}", type=_FILE, help=about) for name, about in _FORMATS.items()))
+@click.option("--against", metavar="SUITE", help="Also say what is worse than in this earlier suite.")
+@click.option(
+    "--max-slowdown",
+    metavar="3%",
+    callback=slowdown_fraction,
+    help="With --against: a cell fails if it is slower by more, or worse in another way.",
+)
 @debug_option
-def command(runs: tuple[str, ...], trace: Path | None) -> None:
-    """Write stored runs to a file. RUN is an id, a unique prefix of one, or `last`."""
-    from ranon.store.runs import find_run
+def command(names: tuple[str, ...], against: str | None, max_slowdown: float | None, **files: str) -> None:
+    """Write stored runs or suites to files. A FILE of - is stdout.
 
-    if not trace:
-        raise click.UsageError("Say what to write, as in: ranon report last --trace run.json")
-    folders = list(dict.fromkeys(map(find_run, runs)))
-    _write(trace, _trace(folders))
+    RUN is the id of a run or a suite, a unique prefix of one, `last` or `suite:last`.
+    """
+    from ranon.store.names import SUITE_MARK, open_named
+    from ranon.store.suites import find_suite, load_suite
+    from ranon.workflows.report import FORMATS, gather
+
+    paths = given(files)
+    if not paths:
+        raise UsageError(
+            "No file is named.", "Say what to write, as in: ranon report last --html report.html"
+        )
+    if len(set(map(os.path.realpath, paths.values()))) < len(paths):
+        raise UsageError("Two formats would go to one file.", "Give each a file of its own.")
+    if max_slowdown is not None and against is None:
+        raise UsageError("--max-slowdown has nothing to compare with.", "Name a suite with --against.")
+    earlier = None if against is None else load_suite(find_suite(against.lower().removeprefix(SUITE_MARK)))
+    contents = gather([open_named(name) for name in names], earlier, max_slowdown)
+    for kind, path in paths.items():
+        _write(path, FORMATS[kind](contents).encode())
 
 
-def _trace(folders: list[Path]) -> str:
-    from ranon.reports.trace import trace_text
-    from ranon.stages.conclude import read_evidence
-    from ranon.store.runs import load_evidence
-
-    return trace_text([(evidence, read_evidence(evidence)) for evidence in map(load_evidence, folders)])
-
-
-def _write(path: Path, text: str) -> None:
-    from ranon.records.errors import UsageError
-
+def _write(path: str, content: bytes) -> None:
+    if path == "-":
+        click.echo(content, nl=False)
+        return
     try:
-        path.write_text(text, encoding="utf-8", newline="")
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_bytes(content)
     except OSError as error:
         raise UsageError(f"{path} cannot be written: {error.strerror}.", "Name another file.") from error
     click.echo(printable(f"Wrote {path}"), err=True)

@@ -1,0 +1,1 @@
+"""The HTML report: one file, drawn on the host, with no script and nothing to fetch."""

@@ -1,0 +1,69 @@
+"""CSV: a row for each run or cell. What is not known is empty."""
+
+import csv
+import io
+import math
+import re
+
+from ranon.records.printable import printable
+from ranon.reports.contents import Contents, Entry
+
+# Scripts read these by name, so a column may be added and never renamed.
+_COLUMNS = {
+    "suite": "suite.id",
+    "run": "result.id",
+    "created": "result.created",
+    "model": "model",
+    "board": "board",
+    "device": "device",
+    "precision": "precision",
+    "state": "state",
+    "status": "result.status",
+    "verdict": "result.verdict",
+    "simulated": "result.simulated",
+    "outputs": "result.outputs.status",
+    "runtime": "result.runtime.name",
+    "runtime_version": "result.runtime.version",
+    "latency_basis": "result.latency_ms.basis",
+    "count": "result.latency_ms.count",
+    **{f"{name}_ms": f"result.latency_ms.{name}" for name in ("min", "median", "mean", "p90", "p99", "max")},
+    "throughput_per_s": "result.timing.throughput_per_s",
+    "load_ms": "result.timing.load_ms",
+    "on_device": "result.placement.on_device",
+    "off_device": "result.placement.off_device",
+    "peak_rss_bytes": "result.memory.peak_rss_bytes",
+    "mean_w": "result.power.mean_w",
+    "energy_per_inference_j": "result.power.energy_per_inference_j",
+    "ratio": "change.comparison.ratio",
+    "worse": "change.worse",
+    "reason": "reason",
+}
+# Where lists are separated by semicolons, a spreadsheet begins a new cell at each, even between quotes.
+_FORMULA = re.compile(r'(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])')
+# Without it Excel misreads every letter outside ASCII.
+_BYTE_ORDER_MARK = "\ufeff"
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return float(f"{value:.9g}") if math.isfinite(value) else None
+    return _FORMULA.sub(r"\1'", printable(value)) if isinstance(value, str) else value
+
+
+def _value(entry: Entry, path: str) -> object:
+    value: object = entry
+    for name in path.split("."):
+        value = None if value is None else getattr(value, name)
+    return value
+
+
+def csv_text(contents: Contents) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow([*_COLUMNS, "findings"])
+    for entry in contents.entries:
+        codes = dict.fromkeys(finding.code for finding in entry.result.findings) if entry.result else {}
+        writer.writerow(map(_cell, [*(_value(entry, path) for path in _COLUMNS.values()), " ".join(codes)]))
+    return _BYTE_ORDER_MARK + text.getvalue()
