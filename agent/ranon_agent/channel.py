@@ -61,7 +61,10 @@ class Channel:
 
     def take(self, asked: Optional[float]) -> Value:
         """What its own thread has read, for a row. `asked` is when an edge was called for."""
-        if self.is_hung or (asked is not None and self.owes(asked)):
+        owed = asked is not None and self.owes(asked)
+        if owed and not self.is_hung and time.monotonic() - (asked or 0.0) < PATIENCE_S:
+            return False  # Late, as any read can be on a busy board. The sampler waits, and asks again.
+        if owed or self.is_hung:
             self.latest, self.error = None, f"it gave no answer in {PATIENCE_S:g} s"
             return None
         fresh, self._taken = self.answered > self._taken, self.answered

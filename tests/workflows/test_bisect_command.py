@@ -77,7 +77,7 @@ def test_an_overflow_on_a_simulated_board(tmp_path):
     board = "--on", "sim://jetson-orin", "--device", "gpu", "--precision", "fp16"
     done = ranon("bisect", model, *board, "--json", status=1)
     assert (done.record["culprit"]["name"], done.codes) == ("square", ["fp16-overflow"])
-    assert done.record["simulated"]
+    assert (done.record["problem"], done.record["simulated"], done.record["runs"]) == ("diverges", True, 4)
 
 
 def test_a_runtime_that_cannot_start_is_the_labs_fault(tmp_path):

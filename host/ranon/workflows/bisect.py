@@ -142,7 +142,9 @@ def search(runner: Runner, case: Case, observer: Observer) -> Bisection:
         board=result.board.name,
         runtime=result.runtime.name,
         device=result.device,
-        precision=result.precision or case.subject.model.precision,
+        # An accelerator picks its own precision, and a model that did not load never showed it.
+        precision=result.precision
+        or (None if failure and result.device != "cpu" else case.subject.model.precision),
         simulated=result.simulated,
         findings=[found for found in result.findings if found.code == findings.NOTHING_ON_DEVICE.code],
     )

@@ -25,6 +25,7 @@ class Found:
     shown: Seen | None = None  # Their run.
     isolated: bool = False  # The group is small enough to be blamed.
     builds_up: bool = False
+    overflow: tuple[str, float] | None = None  # The tensor that fp16 cannot hold, and its largest value.
     too_new: bool = False
     more_faults: bool = False
     confirmed: list[str] = field(default_factory=list)
@@ -119,21 +120,24 @@ class Search:
         """It shows the fault alone. False if only the cut brought that about."""
         found, name = self.found, step.lead.name
         found.suspects, readers = [step], self.steps.readers(step)
-        rest = [other for other in self.row if other != step]
+        # An overflow that the host shows too is no fault of the device, and would spoil its readers as well.
+        large = numbers.overflow_to_blame(self.trials, [step], alone)
+        rest = [] if large else [other for other in self.row if other != step]
         without = None
         if rest and step in self.row and self.trials.left:
             without = self.trials.of(
                 f"all but {name}", rest, freeze=False, ask_reference=not self.trials.hangs
             )
-        if without and without.outcome != "fine" and readers:
+        if readers and ((large and self.trials.left) or (without and without.outcome != "fine")):
             # A tensor that is an output is not fused away, and may be of a type that the device cannot give.
             strict = None if self.trials.failure else numbers.strict_tolerance(self.trials)
             within = self.trials.of(f"{name} and its readers", [step, *readers], tolerance=strict)
             if within.outcome == "fine":
                 found.confirmed.append(f"{name} goes wrong only where the model is cut after it.")
                 return False
-        if (not without or without.outcome != "fine") and self._anything_fails(step):
+        if not large and (not without or without.outcome != "fine") and self._anything_fails(step):
             return True
+        found.overflow = large
         found.group, found.shown, found.isolated, found.builds_up = [step], alone, True, False
         found.confirmed.append(f"{name} shows the fault in a model of its own.")
         if without and without.outcome == "fine":

@@ -151,3 +151,9 @@ def rounding_explains(trials: Trials, seen: Seen) -> bool:
         return False
     ours, theirs = (trials.check(x, seen.expected, seen.tolerance).outputs for x in (faultless, seen.outputs))
     return worst_error(ours) >= _EXPLAINED_SHARE * worst_error(theirs) > 0
+
+
+def overflow_to_blame(trials: Trials, chosen: Sequence[Step], seen: Seen) -> tuple[str, float] | None:
+    """A large value alone proves nothing: attention masks hold the lowest float, and do no harm."""
+    large = overflow(trials, chosen) if trials.precision == "fp16" and not trials.failure else None
+    return large if large and rounding_explains(trials, seen) else None

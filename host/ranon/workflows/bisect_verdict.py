@@ -59,9 +59,8 @@ def _blame(report: Bisection, trials: Trials, found: Found, seen: Seen) -> None:
     nodes = [_describe(node, seen) for step in found.group for node in step.nodes]
     report.culprit, report.together_with = nodes[0], nodes[1:]
     who, where = " and ".join(map(_named, reversed(found.group))), f"on {report.device}"
-    # A large value alone proves nothing: attention masks hold the lowest float, and do no harm.
-    format_at_fault = not trials.failure and numbers.rounding_explains(trials, seen)
-    if format_at_fault and (large := numbers.overflow(trials, found.group)):
+    format_at_fault = found.overflow or (not trials.failure and numbers.rounding_explains(trials, seen))
+    if format_at_fault and (large := found.overflow or numbers.overflow(trials, found.group)):
         report.cause, found.more_faults = "overflow", False  # Its readers were fed the same large values.
         finding = findings.FP16_OVERFLOW(
             f"fp16 overflows in {who}: {large[0]} reaches {large[1]:.3g}, and fp16 ends at 65,504."

@@ -106,20 +106,6 @@ def test_a_model_that_the_rules_refuse_fails_and_says_that_it_is_simulated(tmp_p
     assert "simulated" in done.stdout.splitlines()[0]
 
 
-def test_bisect_finds_the_node_that_overflows_in_fp16(tmp_path):
-    nodes = [
-        node("Abs", ["x"], "size"),
-        node("Add", ["size", "offset"], "shifted"),
-        node("Mul", ["shifted", "shifted"], "square"),
-        node("Mul", ["square", "down"], "scaled"),
-        node("Relu", ["scaled"], "y"),
-    ]
-    constants = {"offset": np.float32(300), "down": np.float32(1e-3)}
-    model = save_model(tmp_path / "m.onnx", nodes, [tensor("x", MAP)], [tensor("y", MAP)], constants)
-    found = cli.ranon("bisect", model, "--on", "sim://jetson-orin", "--json", status=None).record
-    assert (found["culprit"]["name"], found["problem"], found["simulated"]) == ("square", "diverges", True)
-
-
 def test_a_watcher_sees_the_core_that_a_run_uses(tmp_path):
     board = "sim://jetson-xavier"
     run = [*cli.RANON, "run", chain(tmp_path, "Relu"), "--on", board, "--device", "dla1", "--iterations", "3"]

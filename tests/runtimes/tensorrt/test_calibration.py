@@ -59,8 +59,10 @@ def test_a_model_computes_the_same_without_its_qdq_nodes(tmp_path, zero, ops):
     assert scales[models.INPUT] == pytest.approx(4 / 127)
     assert scales["conv"] == pytest.approx(5 / 127 * (255 / 127 if zero else 1))
     feed = {models.INPUT: np.load(models.images(tmp_path / "x.npy", 1))[0]}
+    unfused = onnxruntime.SessionOptions()  # Fused integer kernels saturate on x86 CPUs without VNNI.
+    unfused.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     before, after = (
-        onnxruntime.InferenceSession(x).run(None, feed)[0] for x in (path, model.SerializeToString())
+        onnxruntime.InferenceSession(x, unfused).run(None, feed)[0] for x in (path, model.SerializeToString())
     )
     np.testing.assert_allclose(after, before, atol=0.08)
 
