@@ -7,6 +7,7 @@ import contextlib
 import glob
 import os
 import re
+import resource
 import shutil
 import subprocess
 import time
@@ -16,7 +17,8 @@ from ranon_agent.home import Plain, read_json, write_json
 from ranon_agent.runners.harness import Supervisor
 from ranon_agent.runners.snpe_board import output_of
 
-_MEMORY_EVERY_S = 0.02
+# The wait between samples grows, so that a short process is seen with its model loaded.
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.001, 0.02
 _MEMORY_FIELDS = ("Pss", "Private_Dirty", "Private_Clean")
 
 
@@ -42,8 +44,14 @@ def _memory_kb(pid: int) -> Optional[List[int]]:
     return None
 
 
+def _high_water_kb(pid: int) -> int:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/status", errors="replace") as file:
+        return sum(map(int, re.findall(r"(?m)^VmHWM:\s+(\d+)", file.read())))
+    return 0
+
+
 def _run(argv: List[str], environment: Dict[str, str], log_name: str, sample_memory: bool) -> Plain:
-    samples = []
+    samples, peak_kb, wait_s = [], 0, _FIRST_WAIT_S
     with open(log_name, "wb") as log:
         try:
             process = subprocess.Popen(argv, env=environment, stdout=log, stderr=log)
@@ -52,14 +60,19 @@ def _run(argv: List[str], environment: Dict[str, str], log_name: str, sample_mem
             return {"exit_code": 127}
     process.returncode = 0  # wait4 collects it, for its peak memory; subprocess must not.
     while True:
+        time.sleep(wait_s)
+        wait_s = min(wait_s * 1.2, _LONGEST_WAIT_S)
         samples.append(_memory_kb(process.pid) if sample_memory else None)
-        pid, status, usage = os.wait4(process.pid, os.WNOHANG if sample_memory else 0)
+        peak_kb = max(peak_kb, _high_water_kb(process.pid))
+        pid, status, usage = os.wait4(process.pid, os.WNOHANG)
         if pid:
             break
-        time.sleep(_MEMORY_EVERY_S)
+    # A child's own count starts at the size of the process that forked it, so it holds only above that.
+    if usage.ru_maxrss > max(_high_water_kb(os.getpid()), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss):
+        peak_kb = usage.ru_maxrss
     return {
         "exit_code": -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status),
-        "peak_rss_bytes": usage.ru_maxrss * 1024,
+        "peak_rss_bytes": peak_kb * 1024,
         "memory_kb": dict(zip(_MEMORY_FIELDS, zip(*filter(None, samples)))),
     }
 
