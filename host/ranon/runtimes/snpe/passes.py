@@ -11,14 +11,25 @@ from ranon.runtimes.host_tools import identify, parse_prefix
 from ranon.runtimes.snpe import findings
 from ranon.runtimes.snpe.builds import NET_RUN, board_abi, choose_build, sdk_builds
 from ranon.runtimes.snpe.diaries import DIAGVIEW, PROOF, PROOF_WITH_FALLBACK
+from ranon.runtimes.snpe.dlc import FORMAT
 from ranon.runtimes.snpe.launch import launch_job, sdk_files, udo_files
 from ranon.runtimes.snpe.net_run import read_net_run
-from ranon.runtimes.snpe.options import net_run_arguments, read_options
+from ranon.runtimes.snpe.options import Options, net_run_arguments, read_options
 from ranon.runtimes.snpe.prepare import prepare
 from ranon.runtimes.snpe.sdk import find_sdk, host_tool
 from ranon.runtimes.snpe.survey import ON_THE_DSP
 
 _DLC = "model.dlc"
+
+
+def _compare_with_the_cpu(run: Run, options: Options) -> None:
+    """The host cannot run a DLC, so where nothing else is given the board's CPU is the reference."""
+    request = run.request
+    has_one = request.reference or request.reference_device or request.expected or run.model.format != FORMAT
+    # The reference run takes none of these, and would then save other tensors.
+    chooses_outputs = request.vendor_args or (options.output_tensors, options.output_layers) != (None, None)
+    if run.device != "cpu" and not (has_one or chooses_outputs):
+        run.evidence.request = request.model_copy(update={"reference_device": "cpu"})
 
 
 class Passes:
@@ -45,6 +56,7 @@ class Passes:
             *registering,
             *request.vendor_args,
         ]
+        _compare_with_the_cpu(run, self._options)
         run.evidence.notes.update(build=build.name, sdk_version=sdk.version, arguments=self._arguments)
 
     def _entry(self, name: str, phase: str, listing: str, *extra: str, kept: int = 0) -> dict[str, Any]:
