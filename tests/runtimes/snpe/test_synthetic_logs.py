@@ -131,7 +131,7 @@ def test_what_makes_a_list_of_layers_whole():
     assert explained(whole.replace("cycles : DSP", "cycles")).verdict == "unproven"
     assert explained(whole.partition("  Per-Layer")[0]).verdict == "unproven"
     assert explained(NEW + whole).facts["runs_in_file"] == 2
-    assert explained(TABLE).facts["benchmarks"]["GPU_timing"]["verdict"] == "full"
+    assert explained(TABLE).facts["verdicts"] == {"GPU_timing": "full", "DSP_timing": "partial"}
 
 
 def test_a_tensor_taken_in_is_not_work_on_the_device():

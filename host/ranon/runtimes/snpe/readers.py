@@ -103,6 +103,7 @@ def _read_csv(document: Document) -> Account:
                 findings.TIMED_IN_DETAIL("The table's times include per-layer profiling.")
             )
     totals = {column.name: column.found.times_us.get(TOTAL) for column in timed}
+    reading.facts["verdicts"] = {column.name: benchmarks[column.name]["verdict"] for column in timed}
     reading.facts.update(
         total_inference_us=totals, benchmarks=benchmarks, config=table.config, device_info=table.device_info
     )
