@@ -71,7 +71,7 @@ def request_of(plan: Plan, benchmark: Benchmark, options: dict[str, Any], **fiel
         plugins=[plan.udo] if plan.udo else [],
         iterations=config.model.random_input or 1,
         reference=flags.reference,
-        require=flags.require,
+        require=None if benchmark.device == "cpu" else flags.require,
         timeout=flags.timeout,
         **fields,
     )

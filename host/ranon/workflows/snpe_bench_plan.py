@@ -77,6 +77,13 @@ def _overridden(config: BenchConfig, flags: Flags) -> BenchConfig:
         "profiling_level": _chosen("-l", flags.profiling_level, PROFILING_LEVELS),
     }
     config = config.model_copy(update={key: value for key, value in changes.items() if value is not None})
+    try:
+        os.fsencode(config.name + config.host_root_path + config.host_results_dir)
+    except UnicodeEncodeError as error:
+        raise UsageError(
+            f"Name or a result path holds {error.object[error.start]!a}, which no file's name can in this locale.",
+            "Set LC_ALL=C.UTF-8.",
+        ) from None
     if not (config.devices or flags.all_devices):
         raise UsageError("No device is named.", "Put a serial or a board in Devices, or give -v or -a.")
     return config

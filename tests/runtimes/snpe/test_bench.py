@@ -2,6 +2,8 @@
 
 import csv
 import json
+import os
+import socket
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,8 @@ import pytest
 
 from ranon.records.errors import UsageError
 from ranon.records.observer import Observer
+from ranon.workflows.snpe_bench import request_of
+from ranon.workflows.snpe_bench_adb import adb_server_on, connected_serials
 from ranon.workflows.snpe_bench_plan import Flags, board_of, make_plan
 from tests.standins.snpe.sdk import NATIVE, depth_net, image_net, make_dlc
 from tests.support.cli import ranon
@@ -84,7 +88,7 @@ def test_the_forum_config_runs_all_sixteen_over_adb(lab, adb_board):
     calibration = "\n".join(" ".join(f"data/{path}" for path in line) for line in lines)
     make_dlc(depth_net(lab.folder / "models/dlc/final_model.onnx"), lab.version, calibration)
 
-    results = ranon("snpe-bench", "-c", "config.json", "-a", "--json", *lab.arguments()).records
+    results = ranon("snpe-bench", "-c", "config.json", "--json", *lab.arguments()).records
 
     assert [result["benchmark"] for result in results] == SIXTEEN
     assert [result["verdict"] for result in results] == ["cpu"] * 4 + ["full"] * 12
@@ -101,7 +105,7 @@ def test_the_forum_config_runs_all_sixteen_over_adb(lab, adb_board):
     assert figures == pytest.approx(
         [np.mean(averages) * 1000, max(averages) * 1000, min(averages) * 1000], abs=1
     )
-    assert int(cell(table, "AIP_mem", "pss", 1)) * 1024 == results[11]["facts"]["peak_pss_bytes"] > 0
+    assert int(cell(table, "AIP_mem", "pss", 1)) * 1024 == results[11]["facts"]["peak_pss_bytes"] > 1 << 20
     assert sorted(explained(table.read_text()).facts["benchmarks"]) == sorted(SIXTEEN)
     assert len(ranon("runs", "list", "--json").records) == 16
 
@@ -121,10 +125,25 @@ def test_a_dry_run_and_a_wrong_target_send_nothing(lab, old_adb_board):
     assert not Path("bench").exists()
 
 
-def test_a_fallback_shows_in_the_table_and_every_line_is_timed(lab):
+def test_an_adb_server_is_named_by_its_host(adb_board):
+    before, path = os.environ["ADB_SERVER_SOCKET"], str(adb_board.folder / "adb.sock")
+
+    def dial():
+        connection = socket.socket(socket.AF_UNIX)
+        connection.connect(path)
+        return connection
+
+    link = adb_board.open_link(dial)
+    with adb_server_on(f"127.0.0.1:{link.port}") as via:
+        assert connected_serials(via, Observer()) == [adb_board.serial]
+    assert (link.connections > 0, os.environ["ADB_SERVER_SOCKET"]) == (True, before)
+
+
+def test_a_fallback_shows_in_the_table_and_every_line_is_timed(lab, remote_adb_board):
     write_config(lab, "Erf", lines=11, CpuFallback=True, ProfilingLevel="detailed", Name="=Net")
     done = ranon(
         "snpe-bench",
+        *("-a", "-r", remote_adb_board.via),
         "-c",
         "config.json",
         "-b",
@@ -143,6 +162,7 @@ def test_a_fallback_shows_in_the_table_and_every_line_is_timed(lab):
     latest = Path("out/bench/results/latest_results")
     table = latest / "benchmark_stats_=Net.csv"
     assert "\nName,'=Net\n" in table.read_text()
+    assert f"\nDevices,{remote_adb_board.serial}\n" in table.read_text()
     assert cell(table, "DSP_ub_tf8_timing", "layer_001 (Name:/middle Type:Eltwise_Unary)", 3) == "CPU"
     again = explained(table.read_text())
     assert (again.verdict, again.layers[0].time_ms, bool(again.layers[0].cycles)) == ("partial", None, True)
@@ -169,7 +189,7 @@ def test_a_bad_benchmark_fails_the_command_and_stops_no_other(lab, fault, status
 
 
 def test_a_config_as_people_save_it_reads_like_a_clean_one(lab):
-    write_config(lab)
+    write_config(lab, Name="Zo\xeb \U0001f469\u200d\U0001f4bb")
     clean, text = plan(), Path("config.json").read_text()
     for old, new in (
         ('"Runs": 2', '"Runs": " 2"'),
@@ -197,6 +217,8 @@ def test_a_config_as_people_save_it_reads_like_a_clean_one(lab):
         ({"model": {"DLC": "x"}}, "in Model: there is no key 'DLC'. Did you mean Dlc"),
         ({"Runs": None}, "lacks the key Runs"),
         ({"Runs": "ten"}, "in Runs"),
+        ({"Runs": float("nan")}, "in Runs: input should be a finite number"),
+        ({"HostRootPath": "C:\temp"}, "in HostRootPath: it holds the control character"),
         ({"Runtimes": ["DPS"]}, "Did you mean DSP"),
         ({"Runtimes": ["CPU"], "BufferTypes": ["ub_tf8"]}, "no benchmark"),
         ({"Name": "../x"}, "cannot hold a slash"),
@@ -219,6 +241,12 @@ def test_a_bad_input_is_named_however_late_in_the_list(lab):
     Path("pictures/11_0.raw").unlink()
     with pytest.raises(UsageError, match=r"names pictures/11_0\.raw, which is not among"):
         plan()
+
+
+def test_a_gate_spares_the_cpus_benchmarks(lab):
+    write_config(lab, Runtimes=["CPU", "DSP"], BufferTypes=["float"])
+    gated = plan(require="full")
+    assert [request_of(gated, one, {}).require for one in gated.benchmarks] == [None, "full"]
 
 
 def test_a_device_may_be_any_board(lab):

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
@@ -46,9 +47,15 @@ def one_of(choices: Sequence[str]) -> Callable[[str], str]:
 
 
 def _file_name(name: str) -> str:
-    if "/" in name or not name.isprintable():
-        raise ValueError("it becomes part of a file's name, so it cannot hold a slash or a line break")
+    if "/" in name:
+        raise ValueError("it becomes part of a file's name, so it cannot hold a slash")
     return name
+
+
+def _one_line(text: str) -> str:
+    if found := re.search(r"[\x00-\x1f\x7f]", text):
+        raise ValueError(f"it holds the control character {found[0]!r}; a backslash in JSON is written twice")
+    return text
 
 
 def _not_boolean(value: object) -> object:
@@ -59,7 +66,7 @@ def _not_boolean(value: object) -> object:
 
 Listed = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 Unique = AfterValidator(lambda values: list(dict.fromkeys(values)))
-Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+Text = Annotated[str, Field(min_length=1), AfterValidator(_one_line)]
 Count = Annotated[PositiveInt, BeforeValidator(_not_boolean)]
 
 
@@ -160,7 +167,7 @@ def flavours_of(benchmarks: Sequence[Benchmark]) -> list[str]:
 def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
-        if found.setdefault(key.strip(), value) != value:
+        if found.setdefault(key.strip(), value) not in [value]:  # Unlike !=, this lets a NaN be itself.
             raise ValueError(f"the key {key} is given twice, with different values")
     return found
 
