@@ -1,4 +1,6 @@
 import os
+import shutil
+import tempfile
 
 import numpy as np
 import pytest
@@ -57,7 +59,17 @@ class Lab:
         return make_dlc(source, self.version, "\n".join(map(str, raws)), **options)
 
 
+@pytest.fixture(scope="module")
+def shared_agent():
+    """Installing and starting an agent costs more than most of these tests do."""
+    folder = tempfile.mkdtemp(prefix="ranon-test-")
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 @pytest.fixture
-def lab(tmp_path, sdks, monkeypatch):
+def lab(tmp_path, sdks, shared_agent, ranon_home, monkeypatch):
+    monkeypatch.setenv("RANON_AGENT_HOME", f"{shared_agent}/agent")
+    monkeypatch.setenv("RANON_LOCK_DIR", shared_agent)
     monkeypatch.chdir(tmp_path)
     return Lab(tmp_path, sdks, monkeypatch)

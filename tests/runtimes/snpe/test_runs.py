@@ -118,7 +118,7 @@ def test_layers_from_the_proof_do_not_vouch_for_a_timed_pass_that_fell_back(lab)
 def test_success_with_wrong_outputs_is_caught(lab):
     dlc = lab.quantized(image_net(lab.folder / "net.onnx"))
     with connect(lab, STANDIN_DSP="crashing") as board:
-        result = run(board, dlc, reference_device="cpu")
+        result = run(board, dlc)
     assert (result.status, result.outputs.status, result.exit_status) == ("ok", "mismatch", 1)
     assert "fastrpc_mem_map_to_dsp" in next(f.message for f in result.findings if f.code == "fastrpc-errors")
 
@@ -174,7 +174,8 @@ def test_a_run_does_without_dlc_info(lab, monkeypatch):
     assert (result.outputs.status, "snpe-dlc-unread" in codes(result)) == ("match", True)
 
 
-def test_mistakes_stop_a_run_before_anything_is_sent(lab, monkeypatch):
+def test_mistakes_stop_a_run_before_anything_is_sent(lab, ranon_home, monkeypatch):
+    monkeypatch.setenv("RANON_AGENT_HOME", str(ranon_home.parent / "agent"))  # One that holds nothing yet.
     dlc = make_dlc(image_net(lab.folder / "net.onnx"), lab.version)
     mistakes = {
         f"32-bit arm.*{NATIVE} fits": {"option": "build=android"},
@@ -205,7 +206,8 @@ def test_a_udo_package_is_sorted_by_what_its_files_are(lab):
             board, lab.quantized(image_net(lab.folder / "net.onnx")), plugin=package, option="init_cache=true"
         )
     assert result.verdict == "full"
-    assert "--enable_init_cache --udo_package_path lib/libUdox86Reg.so " in lab.calls[-1]
+    assert "--enable_init_cache --udo_package_path lib/libUdox86Reg.so " in lab.calls[1]
+    assert (result.outputs.status, "--use_dsp" in lab.calls[-1]) == ("match", False), "against the CPU's"
 
 
 def test_compile_converts_quantizes_and_says_what_is_missing(lab, monkeypatch):
