@@ -25,7 +25,11 @@ def _runtime(runtime: RuntimeStatus) -> str:
 
 def _detail(value: object) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key} {item}" for key, item in value.items())
+        return ", ".join(
+            f"{key} ({_detail(item)})" if isinstance(item, dict | list) else f"{key} {item}"
+            for key, item in value.items()
+            if item not in ({}, [])
+        )
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
