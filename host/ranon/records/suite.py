@@ -74,6 +74,7 @@ class Suite(Record):
     file: str
     created: str  # UTC, ISO 8601.
     finished: str | None = None  # None while it runs, and after an interruption.
+    lab: bool = False  # Run by a lab's workers, and copied here.
     cells: list[Cell] = []
     quarantined: dict[str, str] = {}  # The boards that it gave up on, and why.
 

@@ -20,7 +20,7 @@ from ranon.stages.survey import all_sensors, survey_board, whole_probe
 _FRESH_FOR_S = 5.0
 
 
-def _attachment(spec: BoardSpec) -> Attachment:
+def attachment_for(spec: BoardSpec) -> Attachment:
     special = (runtime.attach(spec) for runtime in all_runtimes())
     attachment = next(filter(None, special), None) or Attachment(spec.address, spec.via, spec.sysroot)
     if spec.flash and not attachment.bridge:
@@ -34,7 +34,7 @@ class Connection:
     ) -> None:
         """`hooks` is for whoever will take a lease. Those who only look must not switch a board on or off."""
         self.name, self.spec, self.observer = name, spec, observer
-        attachment = _attachment(spec)
+        attachment = attachment_for(spec)
         # A bridge's own sensors say nothing of the board. The user's may: a power meter, say.
         self.sensors = spec.sensors if attachment.bridge else all_sensors(spec)
         self._token: str | None = None

@@ -1,0 +1,85 @@
+import contextlib
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ranon.cli import suites
+from ranon.cli.options import output_options
+from ranon.cli.terminal import Terminal
+
+if TYPE_CHECKING:
+    from ranon.lab.lanes import Lanes
+    from ranon.records.suite import Suite
+
+
+@click.command("suite", short_help="Run a matrix of models, boards, devices and precisions.")
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--dry-run", is_flag=True, help="Show the matrix, and run nothing.")
+@click.option(
+    "--resume", is_flag=True, help="Finish the last suite of this file. No finished cell runs again."
+)
+@click.option("--select", multiple=True, metavar="rack=b", help="Only the suite's boards with these labels.")
+@click.option(
+    "--parallel",
+    type=click.IntRange(min=1),
+    default=32,
+    show_default=True,
+    help="Boards at work at one time.",
+)
+@suites.baseline_options
+@output_options
+def command(
+    file: Path,
+    dry_run: bool,
+    resume: bool,
+    select: tuple[str, ...],
+    parallel: int,
+    against: str | None,
+    max_slowdown: float | None,
+    as_json: bool,
+) -> int:
+    """Run every model in the YAML FILE on its boards, devices and precisions, and apply its gates."""
+    from ranon.cli.selection import chosen_boards
+    from ranon.lab import execution
+    from ranon.lab.lanes import Lanes
+    from ranon.lab.plan import narrowed
+    from ranon.lab.suite_file import SuiteSource
+    from ranon.store.suites import save_suite
+
+    source = SuiteSource(file)
+    (targets, specs), plan = source.boards(), source.plan()
+    if select:
+        targets = narrowed(targets, chosen_boards([], select, {}))
+    last = execution.latest_of(plan) if resume else None
+    if resume and not last:
+        click.echo("This file has not been run here yet, so it starts from the beginning.", err=True)
+    suite = execution.resumed(last, plan, targets) if last else execution.new_suite(plan, targets)
+    baseline = plan.baseline.overridden(against, max_slowdown)
+    earlier = execution.earlier_suite(suite, baseline)
+    if dry_run:
+        execution.mark_impossible(suite.cells, plan, targets, specs)
+        return suites.preview(suite, as_json=as_json)
+    with execution.sole_runner(suite.id), Terminal() as terminal:
+        save_suite(suite)
+        try:
+            _follow(suite, Lanes(suite, plan, targets, specs, terminal, parallel), terminal, as_json)
+        except KeyboardInterrupt:
+            terminal.notice(f"To finish the suite: ranon suite {shlex.quote(str(file))} --resume")
+            raise
+    return suites.conclude(suite, baseline, earlier, as_json=as_json)
+
+
+def _follow(suite: "Suite", lanes: "Lanes", terminal: Terminal, as_json: bool) -> None:
+    settled = [cell for cell in suite.cells if cell.state != "pending"]
+    for cell in settled if as_json else ():
+        suites.print_cell(suite, cell)
+    activity, total = f"Suite {suite.name} ({suite.id})", len(suite.cells)
+    terminal.progress(activity, len(settled), total)
+    with contextlib.closing(lanes.run()) as cells:
+        for done, cell in enumerate(cells, len(settled) + 1):
+            if as_json:
+                terminal.clear()
+                suites.print_cell(suite, cell)
+            terminal.progress(activity, done, total)

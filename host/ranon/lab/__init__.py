@@ -1,0 +1,1 @@
+"""Suites: on this host alone, and under `temporal/` on many."""

@@ -1,0 +1,94 @@
+"""A suite's stored record: a new one, the rest of an interrupted one, or the look of one that is not run."""
+
+import contextlib
+import fcntl
+from collections.abc import Iterator, Mapping, Sequence
+
+from ranon.lab.plan import Baseline, Plan, attempt_at, cells_of
+from ranon.lab.station import outcome_of, why_unsuited
+from ranon.records.board import BoardSpec
+from ranon.records.errors import RanonError, UsageError
+from ranon.records.observer import Observer
+from ranon.records.suite import Cell, Suite
+from ranon.stages.bench import timestamp
+from ranon.stages.connection import Connection, attachment_for
+from ranon.stages.model import inspect_model
+from ranon.store.runs import is_stored, load_result, new_run_id, run_folder
+from ranon.store.suites import find_suite, list_suites, load_suite, suite_folder
+
+Targets = Mapping[str, Sequence[str]]
+
+
+def new_suite(plan: Plan, targets: Targets) -> Suite:
+    cells = cells_of([task.row for task in plan.tasks], targets)
+    return Suite(id=new_run_id(), name=plan.name, file=str(plan.file), created=timestamp(), cells=cells)
+
+
+def latest_of(plan: Plan) -> Suite | None:
+    same = (suite for suite in list_suites() if not suite.lab and suite.file == str(plan.file))
+    return next(same, None)
+
+
+def resumed(earlier: Suite, plan: Plan, targets: Targets) -> Suite:
+    """The file as it is now, with every cell that `earlier` finished and that has not changed since."""
+    before = {(cell.key, cell.digest): cell for cell in earlier.cells}
+    cells = new_suite(plan, targets).cells
+    for cell in cells:
+        old = before.get((cell.key, cell.digest))
+        if not old or cell.state != "pending":
+            continue
+        cell.attempt, cell.faults = old.attempt, old.faults
+        if old.is_finished and (old.run or old.state == "skipped"):
+            cells[cell.index] = old.model_copy(update={"index": cell.index})
+        elif is_stored(run_id := attempt_at(earlier.id, old).run_id):
+            result = load_result(run_folder(run_id))
+            outcome = outcome_of(result, plan.tasks[cell.index // len(targets)].row.gates)
+            if outcome.kind == "done":
+                cell.board, cell.run = result.board.name, run_id
+                cell.state, cell.reason = outcome.state, outcome.reason
+    return earlier.model_copy(update={"cells": cells, "finished": None, "quarantined": {}})
+
+
+@contextlib.contextmanager
+def sole_runner(suite_id: str) -> Iterator[None]:
+    folder = suite_folder(suite_id)
+    folder.mkdir(exist_ok=True)
+    with (folder / "lock").open("ab") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(
+                f"The suite {suite_id} is still running.", "Let it end, or stop it first."
+            ) from None
+        yield
+
+
+def mark_impossible(cells: list[Cell], plan: Plan, targets: Targets, specs: Mapping[str, BoardSpec]) -> None:
+    """For a dry run, which asks only the boards that are on this host."""
+    reports = {}
+    for name, spec in specs.items():
+        if attachment_for(spec).address == "local":
+            with contextlib.suppress(RanonError), Connection(name, spec, Observer()) as board:
+                reports[name] = board.report
+    for cell in cells:
+        if cell.state == "pending" and reports.keys() >= set(targets[cell.target]):
+            request = plan.tasks[cell.index // len(targets)].request
+            model = inspect_model(request.model)
+            reasons = [why_unsuited(request, model, reports[name]) for name in targets[cell.target]]
+            if all(reasons):
+                cell.state, cell.reason = "skipped", reasons[0]
+
+
+def is_forerunner(other: Suite, suite: Suite) -> bool:
+    is_earlier = other.name == suite.name and other.created < suite.created
+    return is_earlier and bool(other.finished) and any(cell.run for cell in other.cells)
+
+
+def earlier_suite(suite: Suite, baseline: Baseline) -> Suite | None:
+    """`last` is the newest finished suite of the same name that began before this one."""
+    if not baseline.is_wanted:
+        return None
+    against = (baseline.against or "last").strip().lower().removeprefix("suite:")
+    if against != "last":
+        return load_suite(find_suite(against))
+    return next((other for other in list_suites() if is_forerunner(other, suite)), None)

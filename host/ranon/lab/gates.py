@@ -1,0 +1,77 @@
+"""A suite's gates on one run, and the state of the cell that follows."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, ConfigDict, PositiveFloat
+
+from ranon.lab.spelling import EITHER_DASH
+from ranon.records.base import UserRecord
+from ranon.records.request import AnyCase
+from ranon.records.result import Result
+from ranon.records.suite import CellState, state_for
+from ranon.records.units import format_bytes, format_ms, parse_seconds
+
+_BYTES = {"kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2.0**10, "mib": 2.0**20, "gib": 2.0**30}
+
+
+def _seconds(value: object) -> object:
+    # Read as seconds, a bare 5 would let everything pass.
+    if isinstance(value, str) and not value.strip()[-1:].isalpha():
+        raise ValueError(f"{value!r} needs a unit, as in 5ms")
+    return parse_seconds(value)
+
+
+def _bytes(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([kmg]i?b)\s*", value.lower())
+    if not match:
+        raise ValueError(f"{value!r} is not a size such as 500MB or 2GiB")
+    return float(match[1]) * _BYTES[match[2]]
+
+
+class Gates(UserRecord):
+    """What each run must meet."""
+
+    model_config = ConfigDict(alias_generator=EITHER_DASH)
+
+    require: Annotated[Literal["full", "any"], AnyCase] | None = None
+    outputs: Annotated[Literal["match"], AnyCase] | None = None
+    max_latency: Annotated[PositiveFloat, BeforeValidator(_seconds)] | None = None
+    max_p99: Annotated[PositiveFloat, BeforeValidator(_seconds)] | None = None
+    max_memory: Annotated[PositiveFloat, BeforeValidator(_bytes)] | None = None
+
+
+def _rulings(result: Result, gates: Gates) -> list[tuple[CellState, str]]:
+    found: list[tuple[CellState, str]] = []
+    if gates.outputs and result.outputs.status == "unchecked":
+        found.append(("unproven", f"The outputs were not checked. {result.outputs.reason}"))
+    latency = result.latency_ms
+    typical = "mean" if latency.median is None and latency.mean else "median"
+    limits = (
+        (f"The {typical} latency", getattr(latency, typical), gates.max_latency, 1000, format_ms),
+        ("The p99 latency", latency.p99, gates.max_p99, 1000, format_ms),
+        ("The peak memory", result.memory.peak_rss_bytes, gates.max_memory, 1, format_bytes),
+    )
+    for what, value, limit, scale, spell in limits:
+        if limit is None:
+            continue
+        if result.simulated:
+            found.append(("unproven", f"{what} of a simulated board says nothing of the real one."))
+        elif value is None:
+            found.append(("unproven", f"{what} is not known for this run."))
+        elif value > limit * scale:
+            found.append(("failed", f"{what} is {spell(value)}, over the limit of {spell(limit * scale)}."))
+    return found
+
+
+def judge_cell(result: Result, gates: Gates) -> tuple[CellState, str | None]:
+    """The state, and why it is not `passed`. A proven failure outweighs what cannot be proven."""
+    own = state_for(result.exit_status)
+    rulings = _rulings(result, gates) if result.status == "ok" else []
+    if own != "passed":
+        gate = next((found for found in result.findings if found.code.startswith("gate-")), None)
+        cause = (gate if own == "unproven" else None) or next(iter(result.findings), None)
+        rulings.insert(0, (own, cause.message if cause else "The outputs are wrong."))
+    return min(rulings, key=lambda ruling: ruling[0] == "unproven", default=("passed", None))

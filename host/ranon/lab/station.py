@@ -1,0 +1,114 @@
+"""Makes attempts on one board, for a suite on this host or for a lab's worker."""
+
+import contextlib
+from pathlib import Path
+
+from ranon import pipeline
+from ranon.board.lease import supersede
+from ranon.graphs.rules.registry import target_named, target_names
+from ranon.lab.gates import Gates, judge_cell
+from ranon.lab.schedule import Outcome
+from ranon.records.attempt import Attempt
+from ranon.records.board import BoardReport, BoardSpec
+from ranon.records.errors import BusyError, NoSuchDeviceError, RanonError, UnsuitedError
+from ranon.records.evidence import Evidence
+from ranon.records.model import ModelInfo
+from ranon.records.observer import Observer
+from ranon.records.request import RunRequest
+from ranon.records.result import Result
+from ranon.records.suite import state_for
+from ranon.stages.choose import choose
+from ranon.stages.connection import Connection
+from ranon.stages.model import open_subject
+
+
+def why_unsuited(request: RunRequest, model: ModelInfo, report: BoardReport) -> str | None:
+    """As far as can be told without a lease."""
+    try:
+        device = choose(request, model, report)[1]
+        if report.simulated and report.board.target in target_names() and device != "cpu":
+            target_named(report.board.target).settings(device, request.precision)
+    except (UnsuitedError, NoSuchDeviceError) as error:
+        return error.message
+    except RanonError:  # Another kind of fault, which the run will meet and report.
+        return None
+    return None
+
+
+def outcome_of(result: Result, gates: Gates) -> Outcome:
+    state, reason = judge_cell(result, gates)
+    if state == "fault":
+        return Outcome(kind="fault", reason=reason)
+    return Outcome(kind="done", state=state, reason=reason, run=result.id)
+
+
+class Station:
+    """The connection is kept from one attempt to the next, and made anew after a fault."""
+
+    def __init__(self, name: str, spec: BoardSpec, observer: Observer) -> None:
+        self._name, self._spec, self._observer = name, spec, observer
+        self._board: Connection | None = None
+        self._attempt: Attempt | None = None
+        self._stopped = False
+
+    def attempt(
+        self, request: RunRequest, gates: Gates, attempt: Attempt, patience_s: float, keep: pipeline.Keep
+    ) -> Outcome:
+        try:
+            outcome = self._attempt_on_board(request, gates, attempt, patience_s, keep)
+        except BusyError as error:
+            outcome = Outcome(kind="busy", reason=error.message)
+        except (UnsuitedError, NoSuchDeviceError) as error:
+            outcome = Outcome(kind="unsuited", reason=error.message)
+        except RanonError as error:
+            outcome = self._after(error)
+        except OSError as error:
+            outcome = Outcome(kind="fault", reason=f"On the host of {self._name}: {error}.")
+        except Exception as error:  # One cell must not take the night's other results with it.
+            reason = f"Something unforeseen went wrong: {type(error).__name__}: {error}."
+            outcome = Outcome(kind="fault", reason=f"{reason} `ranon run --debug` shows where.")
+        finally:
+            self._attempt = None
+        if self._stopped and outcome.kind != "done":
+            return Outcome(kind="stopped")
+        if outcome.kind in ("fault", "unreachable"):
+            self.close()
+        return outcome
+
+    def _after(self, error: RanonError) -> Outcome:
+        state = state_for(error.exit_status)
+        if state != "fault":
+            return Outcome(kind="done", state=state, reason=str(error))
+        return Outcome(kind="fault" if self._board else "unreachable", reason=str(error))
+
+    def _attempt_on_board(
+        self, request: RunRequest, gates: Gates, attempt: Attempt, patience_s: float, keep: pipeline.Keep
+    ) -> Outcome:
+        def keep_unless_cancelled(folder: Path, evidence: Evidence, result: Result) -> None:
+            if result.status != "cancelled":
+                keep(folder, evidence, result)
+
+        subject = open_subject(request)
+        board = self._board = self._board or Connection(self._name, self._spec, self._observer, hooks=True)
+        if reason := why_unsuited(request, subject.model, board.report):
+            return Outcome(kind="unsuited", reason=reason)
+        self._attempt = attempt
+        if self._stopped:
+            return Outcome(kind="stopped")
+        purpose = f"suite {attempt.work.partition('/')[0]}: {subject.model.name}"
+        with board.lease(purpose, attempt, patience_s):
+            result = pipeline.run(board, request, subject, attempt=attempt, keep=keep_unless_cancelled)
+        return outcome_of(result, gates)
+
+    def stop(self) -> None:
+        """From another thread: the board ends the job, restores its settings and is free."""
+        self._stopped = True
+        board, attempt = self._board, self._attempt
+        if board and attempt:
+            with contextlib.suppress(RanonError):  # The lease runs out by itself, and the job has a deadline.
+                supersede(board.agent, attempt)
+
+    def close(self) -> None:
+        board, self._board = self._board, None
+        if board:
+            board.close()

@@ -1,0 +1,158 @@
+"""Reads a suite file, and finds every mistake that can be found before a board is troubled."""
+
+import contextlib
+import functools
+import glob
+import itertools
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ranon.board.inventory import resolve_board, select_boards
+from ranon.files.digests import digest_of
+from ranon.files.text import read_text
+from ranon.files.yaml_file import parse_yaml
+from ranon.files.yaml_tree import Place, Tree, mistake
+from ranon.lab.gates import Gates
+from ranon.lab.plan import Baseline, Plan, Row, Rules, Task, targets_of
+from ranon.lab.suite_format import RUN_OPTIONS, ModelEntry, SuiteFile
+from ranon.records.board import BOARD_OPTIONS, BoardSpec
+from ranon.records.errors import UsageError
+from ranon.records.request import RunRequest, make_request
+from ranon.runtimes.registry import runtime_named
+from ranon.stages.connection import attachment_for
+from ranon.stages.model import inspect_model
+
+
+def paths_in(request: RunRequest) -> Iterator[tuple[str, Path]]:
+    """Each file or folder of the host that a request names, with its field."""
+    for field, value in request:
+        yield from (
+            (field, one) for one in (value if isinstance(value, list) else [value]) if isinstance(one, Path)
+        )
+
+
+def _merged(outer: Mapping[str, Any], inner: Mapping[str, Any]) -> dict[str, Any]:
+    both = {key: outer[key] | value for key, value in inner.items() if isinstance(outer.get(key), dict)}
+    return {**outer, **inner, **both}
+
+
+@functools.lru_cache(maxsize=1)
+def _inspected(model: Path) -> tuple[str | None, str | None]:
+    """Its hash, or else its problem: one bad export should not cost the night's other results."""
+    try:
+        return inspect_model(model).sha256, None
+    except UsageError as error:
+        return None, str(error)
+
+
+class SuiteSource:
+    def __init__(self, path: Path) -> None:
+        self._shown, self._text = path, read_text(path)
+        self.path = path.absolute()
+        self._folder = self.path.parent
+        # Paths are made absolute as they are read, and a suite's are relative to itself.
+        with contextlib.chdir(self._folder):
+            self.content = parse_yaml(self._text, path, SuiteFile)
+
+    @contextlib.contextmanager
+    def blaming(self, *places: Place) -> Iterator[None]:
+        """Gives an error the line of the first of `places` that is in the file."""
+        try:
+            yield
+        except UsageError as error:
+            lines = Tree(self._text, self._shown).lines
+            dashed = [(*place[:-1], str(place[-1]).replace("_", "-")) for place in places]
+            spelt = itertools.chain(*zip(places, dashed, strict=True), [places[0][:2], places[0][:1]])
+            line = next((lines[place] for place in spelt if place in lines), 1)
+            raise mistake(self._shown, line, error.message.removesuffix("."), error.fix) from None
+
+    def plan(self) -> Plan:
+        content = self.content
+        found = [(i, entry, path) for i, entry in enumerate(content.models) for path in self._files(i, entry)]
+        alike = Counter(path.name for path in {path for _, _, path in found})
+        tasks: dict[tuple[str, str | None, str | None], Task] = {}
+        _inspected.cache_clear()
+        for index, entry, path in found:
+            name = entry.name or (path.name if alike[path.name] == 1 else os.path.relpath(path, self._folder))
+            for task in self._tasks(index, entry, path, name):
+                with self.blaming(("models", index)):
+                    if tasks.setdefault((name, task.row.device, task.row.precision), task) != task:
+                        raise UsageError(f"two models are called {name}.", "Give each a `name` of its own.")
+        rules = Rules(retries=content.retries, quarantine_after=content.quarantine_after, wait_s=content.wait)
+        baseline = Baseline(against=content.gates.against, max_slowdown=content.gates.max_slowdown)
+        return Plan(content.name or self.path.stem, self.path, list(tasks.values()), rules, baseline)
+
+    def _files(self, index: int, entry: ModelEntry) -> list[Path]:
+        written = os.path.expanduser(entry.path)
+        if os.path.lexists(self._folder / written):
+            return [self._folder / written]
+        matches = sorted(glob.glob(written, root_dir=self._folder, recursive=True))
+        with self.blaming(("models", index, "path")):
+            if not matches:
+                raise UsageError(f"there is no model {entry.path}.", "Paths are relative to the suite file.")
+        return [self._folder / match for match in matches]
+
+    def _tasks(self, index: int, entry: ModelEntry, path: Path, name: str) -> Iterator[Task]:
+        content = self.content
+        options = _merged(content.given(RUN_OPTIONS), entry.given(RUN_OPTIONS))
+        shared = content.gates.model_dump(include=set(Gates.model_fields), exclude_none=True)
+        gates = Gates.model_validate(shared | entry.gates.model_dump(exclude_none=True))
+        options["require"] = (
+            entry.gates.require
+            or entry.given(("require",)).get("require")
+            or gates.require
+            or options.get("require")
+        )
+        sha256, problem = _inspected(path)
+        devices, precisions = entry.devices or content.devices, entry.precisions or content.precisions
+        for device, precision in itertools.product(devices or [None], precisions or [None]):
+            # So that one model entry can serve `precisions: [fp16, int8]`.
+            unused = {} if precision in (None, "int8") else {"calibration": None}
+            with self.blaming(("models", index)):
+                request = make_request(**options | unused, model=path, device=device, precision=precision)
+            self._check(index, request)
+            digest = digest_of(
+                sha256, request.model_dump(exclude_defaults=True), gates.model_dump(exclude_none=True)
+            )
+            row = Row(
+                model=name,
+                device=device,
+                precision=precision,
+                gates=gates,
+                digest=digest[:16],
+                problem=problem,
+            )
+            yield Task(row, request)
+
+    def _check(self, index: int, request: RunRequest) -> None:
+        for field, path in paths_in(request):
+            with self.blaming(("models", index, field), (field,), (field.removesuffix("s"),)):
+                if field != "model" and not path.exists():
+                    raise UsageError(
+                        f"{field} names {path}, which does not exist.",
+                        "Paths are relative to the suite file.",
+                    )
+        if request.runtime:
+            with self.blaming(("models", index, "runtime"), ("runtime",)):
+                runtime_named(request.runtime)
+
+    def boards(self) -> tuple[dict[str, list[str]], dict[str, BoardSpec]]:
+        """The boards that may serve each target, and each board as this host reaches it."""
+        targets: dict[str, list[str]] = {}
+        specs: dict[str, BoardSpec] = {}
+        for index, entry in enumerate(self.content.boards):
+            options = _merged(self.content.given(BOARD_OPTIONS), entry.given(BOARD_OPTIONS))
+            with self.blaming(("boards", index)):
+                words = [entry.board] if entry.board else select_boards(entry.each or entry.any or "")
+                found = dict(resolve_board(word, options) for word in words)
+                targets |= targets_of(entry.each, entry.any, list(found))
+                for name, spec in found.items():
+                    attachment_for(spec)
+                    if specs.setdefault(name, spec) != spec:
+                        raise UsageError(
+                            f"{name} is named twice, with different options.", "Give it one set."
+                        )
+        return targets, specs

@@ -1,0 +1,127 @@
+"""The suite file, as a user writes it."""
+
+import re
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    create_model,
+    model_validator,
+)
+
+from ranon.lab.gates import Gates
+from ranon.lab.spelling import EITHER_DASH, spellings
+from ranon.records.base import UserRecord
+from ranon.records.board import BOARD_OPTIONS, BoardSpec
+from ranon.records.request import Device, Precision, RunRequest, Seconds
+from ranon.workflows.compare import parse_slowdown
+
+RUN_OPTIONS = tuple(name for name in RunRequest.model_fields if name not in ("model", "device", "precision"))
+
+
+class _Section(UserRecord):
+    model_config = ConfigDict(alias_generator=EITHER_DASH)
+
+    def given(self, names: tuple[str, ...]) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in names if name in self.model_fields_set}
+        return {name: value for name, value in values.items() if value is not None}
+
+
+def _borrowed(source: type[BaseModel], names: tuple[str, ...]) -> Any:
+    """A section with these fields of `source`, so that a new option of `run` is a key of suites at once."""
+    fields: dict[str, Any] = {}
+    for name in names:
+        field = source.model_fields[name]
+        aliases = field.validation_alias.choices if isinstance(field.validation_alias, AliasChoices) else []
+        alias = spellings(name, *map(str, aliases))
+        fields[name] = (field.rebuild_annotation(), Field(field.default, validation_alias=alias))
+    return create_model(f"{source.__name__}Keys", __base__=_Section, **fields)
+
+
+if TYPE_CHECKING:
+
+    class _RunKeys(_Section): ...
+
+    class _BoardKeys(_Section): ...
+
+else:
+    _RunKeys, _BoardKeys = _borrowed(RunRequest, RUN_OPTIONS), _borrowed(BoardSpec, BOARD_OPTIONS)
+
+
+def _split(value: object) -> object:
+    return [word for word in re.split(r"[,\s]+", value) if word] if isinstance(value, str) else value
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str | dict) else value
+
+
+class _Axes(_RunKeys):
+    devices: Annotated[list[Device], BeforeValidator(_split)] = Field(
+        [], validation_alias=spellings("devices", "device")
+    )
+    precisions: Annotated[list[Precision], BeforeValidator(_split)] = Field(
+        [], validation_alias=spellings("precisions", "precision")
+    )
+
+
+class ModelEntry(_Axes):
+    """A model. Its keys win over the suite's."""
+
+    path: str = Field(min_length=1, validation_alias=spellings("path", "model", "file"))
+    name: str | None = None
+    gates: Gates = Gates()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: object) -> object:
+        return {"path": value} if isinstance(value, str) else value
+
+
+class BoardEntry(_BoardKeys):
+    """One board, each board that a selector matches, or any one of those."""
+
+    board: str | None = Field(None, validation_alias=spellings("board", "name", "address"))
+    each: str | None = Field(None, validation_alias=spellings("each", "select"))
+    any: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        return {"each" if "=" in value and "://" not in value else "board": value}
+
+    @model_validator(mode="after")
+    def _names_one(self) -> Self:
+        if sum(map(bool, (self.board, self.each, self.any))) != 1:
+            raise ValueError("give one of the keys board, each and any")
+        return self
+
+
+class SuiteGates(Gates):
+    """What each run must meet, and how the suite must compare with an earlier one."""
+
+    against: str | None = None
+    max_slowdown: Annotated[float, BeforeValidator(parse_slowdown)] | None = None
+
+
+class SuiteFile(_Axes, _BoardKeys):
+    """A matrix of models, boards, devices and precisions."""
+
+    version: Literal[1] = 1
+    name: str | None = None
+    models: Annotated[list[ModelEntry], BeforeValidator(_as_list)] = Field(min_length=1)
+    boards: Annotated[list[BoardEntry], BeforeValidator(_as_list)] = Field(
+        default_factory=lambda: [BoardEntry(board="local")], min_length=1
+    )
+    gates: SuiteGates = SuiteGates()
+    retries: NonNegativeInt = 2
+    quarantine_after: PositiveInt = 3
+    wait: Seconds = 3600.0

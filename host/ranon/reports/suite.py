@@ -1,0 +1,78 @@
+"""A suite for a terminal, and its cells as JSON."""
+
+from collections import Counter
+from typing import Any
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from ranon.records.printable import printable
+from ranon.records.result import Result
+from ranon.records.suite import Cell, Suite
+from ranon.records.units import counted, format_ms
+from ranon.reports import parts
+
+_COLOURED_AS = {"passed": "full", "fault": "error"}
+
+
+def _state(cell: Cell) -> Text:
+    return parts.word(_COLOURED_AS.get(cell.state, cell.state), cell.state)
+
+
+def cell_record(suite: Suite, cell: Cell, result: Result | None) -> dict[str, Any]:
+    """The run's result where there is one, and otherwise the keys of a result that say which cell it is."""
+    bare = {
+        "id": None,
+        "status": cell.state,
+        "board": {"name": cell.board},
+        "model": {"name": cell.model},
+        "device": cell.device,
+        "precision": cell.precision,
+        "verdict": None,
+    }
+    own = {"suite": suite.id, "state": cell.state, "reason": cell.reason, "cell": cell}
+    return {**(result.model_dump() if result else bare), **own}
+
+
+def _latency(result: Result) -> str | None:
+    latency = result.latency_ms.median or result.latency_ms.mean
+    return "simulated" if result.simulated else format_ms(latency) if latency else None
+
+
+def _row(cell: Cell, result: Result | None, *, with_runs: bool) -> dict[str, object]:
+    row: dict[str, object] = {
+        "Model": cell.model,
+        "Board": cell.board or cell.target,
+        "Device": cell.device or (result.device if result else "default"),
+        "Precision": cell.precision or (result.precision if result else "default"),
+        "State": _state(cell),
+    }
+    if with_runs:
+        row["Verdict"] = parts.word(result.verdict) if result and result.verdict else None
+        row["Outputs"] = parts.word(result.outputs.status) if result else None
+        row["Latency"] = _latency(result) if result else None
+        row["Run"] = cell.run
+    return row
+
+
+def summary(suite: Suite) -> str:
+    states = ", ".join(f"{count:,} {state}" for state, count in Counter(c.state for c in suite.cells).items())
+    return f"{counted(len(suite.cells), 'cell')}: {states}"
+
+
+def describe_matrix(suite: Suite, results: dict[int, Result]) -> list[RenderableType]:
+    rows = [_row(cell, results.get(cell.index), with_runs=bool(results)) for cell in suite.cells]
+    alike: dict[tuple[str, str], list[Cell]] = {}
+    for cell in suite.cells:
+        if cell.reason:
+            alike.setdefault((cell.state, cell.reason), []).append(cell)
+    reasons = []
+    for (_, reason), cells in alike.items():
+        more = f" and {len(cells) - 1:,} more" if len(cells) > 1 else ""
+        reasons.append(Text.assemble(_state(cells[0]), printable(f" {cells[0].label}{more}: {reason}")))
+    return [parts.table(rows), *(["", *reasons] if reasons else [])]
+
+
+def describe_outcome(suite: Suite) -> list[RenderableType]:
+    lines = [f"Quarantined {board}: {why}" for board, why in suite.quarantined.items()]
+    return [printable(line) for line in (*lines, f"Suite {suite.name} ({suite.id}), {summary(suite)}.")]
