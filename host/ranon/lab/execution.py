@@ -88,7 +88,6 @@ def earlier_suite(suite: Suite, baseline: Baseline) -> Suite | None:
     """`last` is the newest finished suite of the same name that began before this one."""
     if not baseline.is_wanted:
         return None
-    against = (baseline.against or "last").strip().lower().removeprefix("suite:")
-    if against != "last":
-        return load_suite(find_suite(against))
+    if baseline.against and not baseline.is_last:
+        return load_suite(find_suite(baseline.against.removeprefix("suite:")))
     return next((other for other in list_suites() if is_forerunner(other, suite)), None)

@@ -14,6 +14,7 @@ from ranon.records.board import BoardSpec
 from ranon.records.observer import Observer
 from ranon.records.suite import Cell, Suite
 from ranon.stages.bench import timestamp
+from ranon.store.quarantine import lift_quarantine, note_quarantine
 from ranon.store.runs import save_run
 from ranon.store.suites import save_cell, save_suite
 from ranon.workflows.watch_questions import Questions
@@ -139,6 +140,10 @@ class Lanes:
                 if changed.state != "pending":
                     self._news.put(changed)
             self._changed.notify_all()
+            if why := self._schedule.standing.quarantined.get(board):
+                note_quarantine(board, f"Suite {self._suite.id} gave up on it: {why}")
+            elif outcome.run:
+                lift_quarantine(board)
             will_retry = outcome.kind in ("fault", "unreachable") and cell.state == "pending"
         if will_retry:
             self._voices[board].notice(

@@ -30,6 +30,10 @@ class Baseline(Record):
     def is_wanted(self) -> bool:
         return bool(self.against) or self.max_slowdown is not None
 
+    @property
+    def is_last(self) -> bool:
+        return (self.against or "last").strip().lower().removeprefix("suite:") == "last"
+
     def overridden(self, against: str | None, max_slowdown: float | None) -> "Baseline":
         limit = self.max_slowdown if max_slowdown is None else max_slowdown
         return Baseline(against=against or self.against, max_slowdown=limit)
