@@ -11,6 +11,7 @@ from typing import Any
 
 import ranon
 from ranon.board.inventory import Inventory
+from ranon.lab.suite_schema import suite_schema
 from ranon.records.finding import FindingKind
 from ranon.records.result import Result
 
@@ -75,6 +76,7 @@ def generated_files() -> dict[str, str]:
     return {
         "host/ranon/schemas/result.schema.json": _schema_text(Result.model_json_schema(mode="serialization")),
         "host/ranon/schemas/inventory.schema.json": _schema_text(inventory_schema()),
+        "host/ranon/schemas/suite.schema.json": _schema_text(suite_schema()),
         "docs/findings.md": findings_page(findings_modules()),
     }
 

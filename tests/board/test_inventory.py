@@ -224,9 +224,9 @@ def test_the_commands():
     assert "No boards yet" in ranon("board", "list").stderr
     ranon("board", "add", "orin", "ssh://me@orin", "--label", "rack=[b]", "--env", "TOKEN=secret", "--sudo")
     add_board("pi", PI)
-    record = ranon("board", "list", "--select", "rack=[b]", "--json").record
+    record = ranon("board", "list", "--no-check", "--select", "rack=[b]", "--json").record
     assert (record["name"], record["sudo"], record["env"]) == ("orin", True, {"TOKEN": "secret"})
-    row = ranon("board", "list").stdout.splitlines()[1]
+    row = ranon("board", "list", "--no-check").stdout.splitlines()[1]
     assert row.split() == ["orin", "ssh://me@orin", "rack=[b]", "sudo", "env=TOKEN"]
     assert "Did you mean orin?" in ranon("board", "remove", "orn", status=2).stderr
     ranon("board", "remove", "orin")

@@ -154,11 +154,14 @@ def known_name(word: str, boards: Mapping[str, BoardSpec]) -> str:
 
 
 def select_boards(selectors: str | Iterable[str]) -> dict[str, BoardSpec]:
+    return matching_labels(load_inventory(), selectors)
+
+
+def matching_labels(boards: dict[str, BoardSpec], selectors: str | Iterable[str]) -> dict[str, BoardSpec]:
     """The boards that meet every one of `rack=b`, `rack!=b` or `rack`, which commas may join.
 
     No match gives an empty answer. A label that no board has is taken for a slip, and raises UsageError.
     """
-    boards = load_inventory()
     labels = {
         name: {key.casefold(): value.casefold() for key, value in spec.labels.items()}
         for name, spec in boards.items()

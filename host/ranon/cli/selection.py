@@ -1,11 +1,12 @@
 """Naming several boards: by name or address, by label, or all of the inventory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ranon.records.errors import UsageError
+from ranon.cli.console import print_error
+from ranon.records.errors import RanonError, UsageError, worst_status
 
 if TYPE_CHECKING:
     from ranon.records.board import BoardSpec
@@ -31,3 +32,44 @@ def chosen_boards(
         )
     words = [*names, *selected] or (list(load_inventory()) if default_all else []) or ["local"]
     return dict(resolve_board(word, options) for word in words)
+
+
+def board_words(names: Sequence[str], selectors: Sequence[str]) -> list[str]:
+    """Names and addresses as typed, then the selected names. One or the other must be given."""
+    if not names and not selectors:
+        raise click.UsageError("Name a board, or give --select.")
+    return list(chosen_boards(names, selectors, {}) if selectors else dict.fromkeys(names))
+
+
+def boards_on(on: str, selectors: Sequence[str]) -> list[str]:
+    """For commands with --on, which --select stands in for."""
+    if not selectors:
+        return [on]
+    if click.get_current_context().get_parameter_source("on") != click.core.ParameterSource.DEFAULT:
+        raise click.UsageError("Give --on or --select, not both.")
+    return board_words([], selectors)
+
+
+def board_on(on: str, selectors: Sequence[str]) -> str:
+    """For commands that work on one board."""
+    first, *others = boards_on(on, selectors)
+    if others:
+        raise UsageError(
+            f"--select matches {', '.join([first, *others][:5])}, and this command works on one board.",
+            "Narrow it, or name one with --on.",
+        )
+    return first
+
+
+def on_each(words: Sequence[str], work: Callable[[str], int | None]) -> int:
+    """In turn. One board's error stops none of the others."""
+    if len(words) == 1:
+        return work(words[0]) or 0
+    statuses = []
+    for word in words:
+        try:
+            statuses.append(work(word) or 0)
+        except RanonError as error:
+            print_error(error)
+            statuses.append(error.exit_status)
+    return worst_status(statuses)

@@ -83,7 +83,7 @@ def narrowed(targets: Mapping[str, Sequence[str]], wanted: Container[str]) -> di
 
 def cells_of(rows: Sequence[Row], targets: Mapping[str, Sequence[str]]) -> list[Cell]:
     """`targets` gives the boards that may serve each. A cell's row is its index divided by their number."""
-    cells = []
+    cells: list[Cell] = []
     for row, (target, boards) in itertools.product(rows, targets.items()):
         cells.append(
             Cell(

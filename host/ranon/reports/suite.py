@@ -47,6 +47,8 @@ def _row(cell: Cell, result: Result | None, *, with_runs: bool) -> dict[str, obj
         "Precision": cell.precision or (result.precision if result else "default"),
         "State": _state(cell),
     }
+    if result and result.precision and cell.precision not in (None, result.precision):
+        row["Precision"] = f"{cell.precision} (ran in {result.precision})"
     if with_runs:
         row["Verdict"] = parts.word(result.verdict) if result and result.verdict else None
         row["Outputs"] = parts.word(result.outputs.status) if result else None
@@ -66,11 +68,11 @@ def describe_matrix(suite: Suite, results: dict[int, Result]) -> list[Renderable
     for cell in suite.cells:
         if cell.reason:
             alike.setdefault((cell.state, cell.reason), []).append(cell)
-    reasons = []
+    reasons: list[RenderableType] = [""] if alike else []
     for (_, reason), cells in alike.items():
         more = f" and {len(cells) - 1:,} more" if len(cells) > 1 else ""
         reasons.append(Text.assemble(_state(cells[0]), printable(f" {cells[0].label}{more}: {reason}")))
-    return [parts.table(rows), *(["", *reasons] if reasons else [])]
+    return [parts.table(rows), *reasons]
 
 
 def describe_outcome(suite: Suite) -> list[RenderableType]:

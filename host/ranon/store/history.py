@@ -138,6 +138,7 @@ def list_runs(
     *,
     model: str | None = None,
     board: str | None = None,
+    among: Sequence[str] | None = None,
     since: datetime | None = None,
     until: datetime | None = None,
     limit: int | None = None,
@@ -146,12 +147,14 @@ def list_runs(
     tests = {
         "(model GLOB :model OR model GLOB :model || '.*')": model is not None,
         "board GLOB :board": board is not None,
+        "board IN (SELECT value FROM json_each(:among))": among is not None,
         "created >= :since": since is not None,
         "created < :until": until is not None,
     }
     values = {
         "model": _pattern(os.path.basename(model or "")),
         "board": _pattern(board or ""),
+        "among": json.dumps([_folded(name) for name in among or ()]),
         "since": since and since.timestamp(),
         "until": until and until.timestamp(),
         "limit": min(limit, 1 << 62) if limit else -1,

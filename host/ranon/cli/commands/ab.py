@@ -4,12 +4,14 @@ import click
 
 from ranon.cli import options as shared
 from ranon.cli.gating import max_slowdown_option
+from ranon.cli.selection import board_on, select_option
 
 
 @click.command("ab", short_help="Time two models in turn on one board, and compare them.")
 @click.argument("model_a")
 @click.argument("model_b")
 @shared.on_option
+@select_option
 @max_slowdown_option
 @click.option("--rounds", type=click.IntRange(min=4), help="Rounds of four blocks. Default: 12.")
 @shared.model_options
@@ -41,6 +43,7 @@ def command(
     from ranon.workflows.ab import ab
     from ranon.workflows.run_each import requests_for
 
+    on = board_on(on, options.pop("select"))
     board_options = shared.take_board_options(options)
     requests_a, requests_b = (requests_for({**shared.given(options), "model": m}) for m in (model_a, model_b))
     a, b, terminal = open_subject(requests_a[0]), open_subject(requests_b[0]), Terminal()

@@ -4,11 +4,13 @@ from typing import Any
 import click
 
 from ranon.cli import options as shared
+from ranon.cli.selection import board_on, select_option
 
 
 @click.command("bisect", short_help="Find the node that fails to load or first goes wrong.")
 @click.argument("model")
 @shared.on_option
+@select_option
 @click.option(
     "--output", metavar="FILE", help="Write the smallest model that shows the fault, and its inputs."
 )
@@ -29,6 +31,7 @@ def command(on: str, output: str | None, max_runs: int | None, as_json: bool, **
     from ranon.records.request import make_request
     from ranon.workflows.bisect import bisect, open_case
 
+    on = board_on(on, options.pop("select"))
     board_options, terminal = shared.take_board_options(options), Terminal()
     case = open_case(
         make_request(**shared.given(options)), None if output is None else Path(output), max_runs

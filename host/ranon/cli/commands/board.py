@@ -1,15 +1,21 @@
 """`ranon board`: the inventory, and the upkeep of boards. Each subcommand is one `@command.command` function."""
 
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ranon.cli.console import print_json, show
-from ranon.cli.options import board_options, output_options, take_board_options
+from ranon.cli.options import board_options, output_options, take_board_options, together
+from ranon.cli.selection import board_words, on_each, select_option
+from ranon.cli.watching import seconds
 from ranon.records.printable import printable
 
 if TYPE_CHECKING:
     from ranon.records.board import BoardSpec
+    from ranon.workflows.health import Health
+
+_boards_argument = together(click.argument("boards", metavar="[BOARD]...", nargs=-1), select_option)
 
 
 @click.group("board")
@@ -44,19 +50,24 @@ def add(
 
 @command.command("list")
 @click.option("--select", multiple=True, metavar="rack=b", help="Only boards with these labels. Repeatable.")
+@click.option("--check/--no-check", default=True, help="Ask each board how it is. Default: ask.")
 @output_options
-def list_boards(select: tuple[str, ...], as_json: bool) -> None:
-    """Show the boards in the inventory."""
+def list_boards(select: tuple[str, ...], check: bool, as_json: bool) -> None:
+    """Show the boards in the inventory: their health, and who holds each until when."""
     from ranon.board.inventory import select_boards
+    from ranon.workflows.health import Health, health_of
 
     boards = select_boards(select)
+    health = health_of(boards) if check else {}
     if as_json:
         for name, spec in boards.items():
-            print_json(_record(name, spec))
+            print_json(_record(name, spec) | health.get(name, Health()).model_dump())
     elif boards:
         from ranon.reports.parts import table
 
-        show(table([_row(name, spec) for name, spec in boards.items()]))
+        show(table([_row(name, spec) | _health_cells(health.get(name)) for name, spec in boards.items()]))
+        problems = [printable(f"{name}: {one.problem}") for name, one in health.items() if one.problem]
+        show(*(["", *problems] if problems else []))
     elif select:
         click.echo("No board has those labels.", err=True)
     else:
@@ -64,36 +75,113 @@ def list_boards(select: tuple[str, ...], as_json: bool) -> None:
 
 
 @command.command("remove")
-@click.argument("names", metavar="NAME...", nargs=-1, required=True)
+@_boards_argument
 @output_options
-def remove(names: tuple[str, ...], as_json: bool) -> None:
+def remove(boards: tuple[str, ...], select: tuple[str, ...], as_json: bool) -> None:
     """Forget boards. Their stored runs, and the files on them, stay."""
     from ranon.board.inventory_edits import remove_boards
 
-    for name, spec in remove_boards(names).items():
+    for name, spec in remove_boards(board_words(boards, select)).items():
         if as_json:
             print_json(_record(name, spec))
         else:
             click.echo(printable(f"Removed {name} ({spec.address})."))
 
 
+@command.command("hold")
+@_boards_argument
+@click.option(
+    "--for", "duration", default="1h", show_default=True, metavar="TIME", callback=seconds, help="How long."
+)
+@click.option("--reason", metavar="TEXT", help="Shown to whoever finds the board held.")
+@board_options
+@output_options
+def hold_boards(
+    boards: tuple[str, ...],
+    select: tuple[str, ...],
+    duration: float,
+    reason: str | None,
+    as_json: bool,
+    **options: Any,
+) -> int:
+    """Keep every run and suite off BOARD, from any host, until the time is up or you release it."""
+    from ranon.board.holds import hold
+    from ranon.cli.terminal import connected
+    from ranon.workflows.health import held_until
+
+    def hold_one(board: str) -> None:
+        with connected(board, take_board_options(dict(options))) as connection:
+            status = hold(connection.agent, duration, reason)
+        if as_json:
+            print_json({"name": connection.name, **status.model_dump(), "held_until": held_until(status)})
+        else:
+            click.echo(printable(f"{connection.name} is held until {_local_time(held_until(status))}."))
+
+    return on_each(board_words(boards, select), hold_one)
+
+
+@command.command("release")
+@_boards_argument
+@click.option("--force", is_flag=True, help="Also end somebody else's hold.")
+@board_options
+@output_options
+def release_boards(
+    boards: tuple[str, ...], select: tuple[str, ...], force: bool, as_json: bool, **options: Any
+) -> int:
+    """End the hold on BOARD. A run that is under way is never stopped."""
+    from ranon.board.holds import release
+    from ranon.cli.terminal import connected
+    from ranon.store.quarantine import lift_quarantine
+
+    def release_one(board: str) -> None:
+        with connected(board, take_board_options(dict(options))) as connection:
+            was, name = release(connection.agent, force=force), connection.name
+        lift_quarantine(name)
+        if as_json:
+            print_json({"name": name, "released": was.is_hold})
+        elif was.is_hold:
+            click.echo(printable(f"Released {name}."))
+        else:
+            click.echo(
+                printable(f"{name} has no hold{f', and is in use by {was.held_by}' if was.held_by else ''}.")
+            )
+
+    return on_each(board_words(boards, select), release_one)
+
+
 @command.command("clean")
-@click.argument("board")
+@_boards_argument
 @click.option("--force", is_flag=True, help="Also delete results that nobody has collected.")
 @board_options
 @output_options
-def clean_board(board: str, force: bool, as_json: bool, **options: Any) -> None:
+def clean_boards(
+    boards: tuple[str, ...], select: tuple[str, ...], force: bool, as_json: bool, **options: Any
+) -> int:
     """Remove the agent and all its files from BOARD."""
     from ranon.cli.terminal import connected
     from ranon.records.units import format_bytes
     from ranon.workflows.clean import clean
 
-    with connected(board, take_board_options(options)) as connection:
-        freed_bytes = clean(connection, force=force)
-    if as_json:
-        print_json({"name": connection.name, "freed_bytes": freed_bytes})
-    else:
-        click.echo(printable(f"Removed {format_bytes(freed_bytes)} from {connection.name}."))
+    def clean_one(board: str) -> None:
+        with connected(board, take_board_options(dict(options))) as connection:
+            freed_bytes = clean(connection, force=force)
+        if as_json:
+            print_json({"name": connection.name, "freed_bytes": freed_bytes})
+        else:
+            click.echo(printable(f"Removed {format_bytes(freed_bytes)} from {connection.name}."))
+
+    return on_each(board_words(boards, select), clean_one)
+
+
+def _local_time(moment: str | None) -> str:
+    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M %Z}" if moment else "now"
+
+
+def _health_cells(health: "Health | None") -> dict[str, str]:
+    if health is None:
+        return {}
+    until = _local_time(health.held_until) if health.is_hold else health.held_by and "its run ends"
+    return {"Health": health.health or "", "Held by": health.held_by or "", "Until": until or ""}
 
 
 def _record(name: str, spec: "BoardSpec") -> dict[str, Any]:

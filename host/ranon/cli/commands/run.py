@@ -3,22 +3,29 @@ from typing import Any
 import click
 
 from ranon.cli import options as shared
+from ranon.cli.selection import boards_on, on_each, select_option
 
 
 @click.command("run", short_help="Benchmark a model, check its outputs and give the verdict.")
 @click.argument("model")
 @shared.on_option
+@select_option
 @shared.model_options
 @shared.reference_options
 @shared.timing_options
 @shared.require_option
 @shared.board_options
 @shared.output_options
-def command(on: str, as_json: bool, **options: Any) -> int:
+def command(on: str, select: tuple[str, ...], as_json: bool, **options: Any) -> int:
     """Benchmark MODEL on a board, check its outputs, and say where it really ran.
 
-    --device and --precision take several values joined by commas, for one run each.
+    --device and --precision take several values joined by commas, for one run each. With --select, the boards
+    take turns; `ranon suite` runs them in parallel.
     """
+    return on_each(boards_on(on, select), lambda board: _run(board, dict(options), as_json))
+
+
+def _run(on: str, options: dict[str, Any], as_json: bool) -> int:
     from ranon.cli.head_start import connecting
     from ranon.cli.terminal import Terminal
 

@@ -7,6 +7,7 @@ import click
 
 from ranon.cli.console import print_error, print_json, show
 from ranon.cli.options import board_options, given, output_options, take_board_options
+from ranon.cli.selection import board_words, on_each, select_option
 from ranon.records.errors import UsageError
 from ranon.records.printable import printable
 
@@ -43,16 +44,18 @@ def _opened(ids: list[str]) -> Iterator["Result"]:
     "--model", metavar="NAME", help="A model's file name, with or without extension. * and ? are wild."
 )
 @click.option("--board", metavar="NAME", help="A board's name. * and ? are wild.")
+@select_option
 @click.option(
     "--since", metavar="WHEN", callback=_moment, help="2026-01-31, '2026-01-31 18:00', today or 7d."
 )
 @click.option("--until", metavar="WHEN", callback=_moment, help="The same forms. A day is included whole.")
 @click.option("--limit", type=click.IntRange(min=0), default=50, show_default=True, help="0 lists them all.")
 @output_options
-def list_runs(limit: int, as_json: bool, **filters: Any) -> None:
+def list_runs(limit: int, select: tuple[str, ...], as_json: bool, **filters: Any) -> None:
     """List stored runs, newest first."""
     from ranon.store import history
 
+    filters["among"] = board_words([], select) if select else None
     listing = history.list_runs(limit=limit, **filters)
     for error in listing.damaged:
         print_error(error)
@@ -92,11 +95,16 @@ def show_run(run: str, layers: bool, logs: bool, as_json: bool) -> None:
 
 
 @command.command("collect")
-@click.argument("board")
+@click.argument("boards", metavar="[BOARD]...", nargs=-1)
+@select_option
 @board_options
 @output_options
-def collect_runs(board: str, as_json: bool, **options: Any) -> int:
+def collect_runs(boards: tuple[str, ...], select: tuple[str, ...], as_json: bool, **options: Any) -> int:
     """Fetch the results that a cut link left on BOARD. Waits for a job that is still running."""
+    return on_each(board_words(boards, select), lambda board: _collect(board, dict(options), as_json))
+
+
+def _collect(board: str, options: dict[str, Any], as_json: bool) -> int:
     from ranon.cli.results import print_results, status_of
     from ranon.cli.terminal import Terminal, connected
     from ranon.workflows.collect import collect

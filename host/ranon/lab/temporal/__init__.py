@@ -1,0 +1,1 @@
+"""Suites across several hosts. Only this package imports Temporal, which the `lab` extra installs."""

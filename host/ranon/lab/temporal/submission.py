@@ -1,0 +1,131 @@
+"""A suite as it travels to workers: boards by name or label alone, and files by hash alone."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from ranon.files.home import cache_folder
+from ranon.lab.plan import Baseline, Row, Rules, Task
+from ranon.lab.suite_file import SuiteSource, paths_in
+from ranon.lab.temporal.shelf import Shelf, files_under, inside
+from ranon.records.base import Record
+from ranon.records.board import BOARD_OPTIONS
+from ranon.records.errors import UsageError
+from ranon.records.request import RunRequest, make_request
+from ranon.stages.model import inspect_model
+
+_OWN_INVENTORY = "A worker takes it from its own inventory: put it there."
+_KEEP_UNUSED_S = 14 * 86400.0
+# A plugin is loaded on the worker for the reference, and a raw flag may reach a compiler there.
+_RUNS_ON_THE_WORKER = ("plugins", "vendor_args")
+
+
+class Parcel(Record):
+    tree: str
+    name: str  # The file or folder in it that the option names.
+
+
+class Choice(Record):
+    board: str | None = None
+    each: str | None = None
+    any: str | None = None
+
+
+class SubmittedRow(Row):
+    options: dict[str, Any] = {}
+    files: dict[str, list[Parcel]] = {}
+
+
+class Submission(Record):
+    format_version: Literal[1] = Field(1, alias="schema")
+    name: str
+    file: str
+    rows: list[SubmittedRow]
+    boards: list[Choice]
+    select: list[str] = []
+    rules: Rules
+    baseline: Baseline
+
+
+def choices_in(source: SuiteSource) -> list[Choice]:
+    content = source.content
+    for key in content.given(BOARD_OPTIONS):
+        with source.blaming((key,)):
+            raise UsageError(f"a lab's suite cannot set {key}.", _OWN_INVENTORY)
+    for index, entry in enumerate(content.boards):
+        for key in entry.given(BOARD_OPTIONS):
+            with source.blaming(("boards", index, key)):
+                raise UsageError(f"a lab's suite cannot set {key}.", _OWN_INVENTORY)
+        with source.blaming(("boards", index)):
+            if entry.board and ("://" in entry.board or entry.board.strip().lower() == "local"):
+                message = f"a lab's suite names boards or labels, and {entry.board} is an address."
+                raise UsageError(message, _OWN_INVENTORY)
+    return [Choice(board=entry.board, each=entry.each, any=entry.any) for entry in content.boards]
+
+
+def _files_of(field: str, path: Path) -> Mapping[str, Path]:
+    if path.is_dir():
+        if not (found := files_under(path)):
+            raise UsageError(f"The folder {path} is empty.", f"Check the suite's {field}.")
+        return {f"{path.name}/{name}": file for name, file in found.items()}
+    companions = inspect_model(path).companions if field in ("model", "reference") else []
+    return {name: path.parent / name for name in (path.name, *companions)}
+
+
+def pack(tasks: list[Task], shelf: Shelf) -> list[SubmittedRow]:
+    parcels: dict[tuple[str, Path], Parcel] = {}
+    rows = []
+    for task in tasks:
+        row = SubmittedRow(**dict(task.row))
+        rows.append(row)
+        if row.problem:
+            continue
+        for field, path in paths_in(task.request):
+            if (field, path) not in parcels:
+                real = Path(os.path.normpath(path))
+                parcels[field, path] = Parcel(tree=shelf.put_tree(_files_of(field, real)), name=real.name)
+            row.files.setdefault(field, []).append(parcels[field, path])
+        row.options = task.request.model_dump(mode="json", exclude_defaults=True, exclude=set(row.files))
+    return rows
+
+
+def _unpacked(parcel: Parcel, shelf: Shelf) -> Path:
+    cache = cache_folder("lab")
+    folder = inside(cache, parcel.tree)
+    if not (parcel.tree.isalnum() and folder.is_dir()):
+        for old in cache.iterdir():
+            with contextlib.suppress(OSError):
+                if time.time() - old.stat().st_mtime > _KEEP_UNUSED_S:
+                    shutil.rmtree(old)
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            shelf.copy_tree(parcel.tree, Path(scratch, "tree"))
+            with contextlib.suppress(OSError):  # Another board's thread was first.
+                Path(scratch, "tree").rename(folder)
+    os.utime(folder)
+    return inside(folder, parcel.name)
+
+
+def unpack(row: SubmittedRow, shelf: Shelf, *, allow_code: bool) -> RunRequest:
+    """The checks of `lab submit` are made again here, since a submission need not have come from it."""
+    paths = {field: [_unpacked(one, shelf) for one in parcels] for field, parcels in row.files.items()}
+    files = {field: found[0] if len(found) == 1 else found for field, found in paths.items()}
+    request = make_request(**{**row.options, **files})
+    for field, path in paths_in(request):
+        if path not in paths.get(field, []):
+            raise UsageError(
+                f"The suite's {field} names a path on the worker.", "Submit it with `ranon lab submit`."
+            )
+    for field in _RUNS_ON_THE_WORKER:
+        if getattr(request, field) and not allow_code:
+            raise UsageError(
+                f"This worker takes no {field} from a suite, since they can run code on its host.",
+                "Its owner can start it with --allow-code.",
+            )
+    return request
