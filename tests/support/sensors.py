@@ -68,3 +68,8 @@ def sampler_of(interval_s, min_interval_s=0.0, **readers):
         yield sampler, rows
     finally:
         sampler.stop()
+
+
+def counter_sensor(name="npu.busy", quantity="busy_time", **keys):
+    """As a user writes it in the inventory."""
+    return {"name": name, "quantity": quantity, "device": "npu", "path": f"/sys/{name}", **keys}
