@@ -1,7 +1,7 @@
 """What watching costs a board: uv run python -m tests.benchmarks.watch_cost [--quick]
 
 The board is this machine, with a synthetic tree of an AGX Orin's sensors. CPU time is the scheduler's own count
-for every thread of the agent, the sampling process and the relay, so other load changes it little.
+for every thread of the agent and the relay, so other load changes it little.
 """
 
 import contextlib
@@ -42,8 +42,7 @@ def _processes(home):
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
             if process.environ().get("RANON_AGENT_HOME") == str(home) and process.pid != os.getpid():
-                line = " ".join(process.cmdline())
-                found["agent" if ".daemon" in line else "sampler" if ".watcher" in line else "relay"] = (
+                found["agent" if "ranon_agent.daemon" in process.cmdline() else f"relay {process.pid}"] = (
                     process
                 )
     return found
@@ -59,7 +58,7 @@ def _cpu_s(process):
 
 
 def _memory_mib(processes):
-    return {name: processes[name].memory_info().rss / _MIB for name in processes if name != "relay"}
+    return processes["agent"].memory_info().rss / _MIB
 
 
 class _Client:
@@ -105,9 +104,8 @@ def _cpu(board, home, hertz, seconds):
         elapsed = time.monotonic() - began
         shares = {name: (_cpu_s(process) - before[name]) / elapsed for name, process in processes.items()}
         reached = (client.rows - rows) / elapsed
-    parts = ", ".join(f"{name} {share:.2%}" for name, share in sorted(shares.items()))
     total, goal = sum(shares.values()), _CPU_GOALS[hertz]
-    figure = f"{total:.2%} of a core ({parts}), {reached:.0f} samples a second"
+    figure = f"{total:.2%} of a core (the agent alone {shares['agent']:.2%}), {reached:.0f} samples a second"
     return _report(f"CPU at {hertz} Hz", figure, f"under {goal:.1%}", total < goal)
 
 
@@ -122,14 +120,15 @@ def _memory(board, home, samples, *, reading):
             while client.rows - taken < samples:
                 time.sleep(1)
         else:
-            time.sleep(samples / 1000 * 1.2)
+            taken += samples // 10  # At most so many were sampled, unread, before the first look.
+            time.sleep(samples / 1000 * 1.5)
         last = _memory_mib(processes)
-    total, growth = sum(last.values()), sum(last.values()) - sum(first.values())
-    parts = ", ".join(f"{name} {mib:.1f}" for name, mib in last.items())
-    figure = f"{total:.1f} MiB ({parts}), {growth:+.2f} over {client.rows + client.dropped - taken:,} samples"
+    total, growth = last, last - first
+    count = client.rows + client.dropped - taken
+    figure = f"{total:.1f} MiB, {growth:+.2f} over {count:,} samples"
     name = "Memory, client reading" if reading else f"Memory, client not reading ({client.dropped:,} dropped)"
-    met = total < _MEMORY_GOAL_MIB and growth < _GROWTH_GOAL_MIB
-    return _report(name, figure, f"under {_MEMORY_GOAL_MIB} MiB, no growth", met)
+    met = total < _MEMORY_GOAL_MIB and growth < _GROWTH_GOAL_MIB and count >= samples
+    return _report(name, figure, f"under {_MEMORY_GOAL_MIB} MiB, no growth over {samples:,}", met)
 
 
 def _slow_sensor():

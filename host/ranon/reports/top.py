@@ -1,5 +1,6 @@
 """What `ranon top` draws: a row for each board, and the chosen board in detail."""
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -14,6 +15,7 @@ from ranon.reports.glance import UNKNOWN, Glance, format_reading, glance
 
 _BARS = "▁▂▃▄▅▆▇█"
 _NO_READING = "·"
+_SIMULATED = "*"
 _KEPT = 300
 _BUSIEST = "accelerators"
 _FIGURE_WIDTH = 10
@@ -30,7 +32,8 @@ class History:
     def add(self, view: BoardView) -> None:
         now = glance(view)
         levels = {("device", name): device.level for name, device in now.devices.items()}
-        levels["board", _BUSIEST] = max((x for x in levels.values() if x is not None), default=None)
+        if levels:
+            levels["board", _BUSIEST] = max((x for x in levels.values() if x is not None), default=None)
         levels |= {("board", name): level for name, _, level, _ in _board_figures(now)}
         levels |= {("sensor", name): x for name, x in (view.sample.readings if view.sample else {}).items()}
         for key, level in levels.items():
@@ -84,8 +87,8 @@ def _absence(view: BoardView, now: float) -> str:
 
 def column_widths(width: int, names: Iterable[str]) -> dict[str, int]:
     """A space stands on either side of each, and the table has a scroll bar."""
-    widths = {"Board": min(max(5, *map(len, names)), 12 + max(0, width - 80) // 3), "Accelerator": 15}
-    widths |= {"History": max(6, min(40, width // 4 - 14)), "CPU": 4, "Mem": 4, "Temp": 4}
+    widths = {"Board": min(max(4, *map(len, names)) + 1, 12 + max(0, width - 80) // 3), "Accelerator": 15}
+    widths |= {"History": max(7, min(40, width // 4 - 14)), "CPU": 4, "Mem": 4, "Temp": 4}
     widths |= {"Power": 7} if width >= 100 else {}
     return widths | {"Holder, job": max(8, width - sum(widths.values()) - 2 * len(widths) - 3)}
 
@@ -97,17 +100,25 @@ def _busiest(now: Glance) -> str:
     return "idle" if all(one.text == "idle" for one in now.devices.values()) else f"{name} {device.text}"
 
 
-def _holder(status: BoardStatus | None) -> str:
+def _holder(status: BoardStatus | None, width: int) -> str:
+    """A lease is held by "user@host (purpose)". The host is left out, and the purpose too if it does not fit."""
     if status is None or status.held_by is None:
         return "-" if status is None else "free"
-    return " ".join(filter(None, [status.held_by.partition("@")[0], _job(status)]))
+    job = f": {_job(status)}" if status.job else ""
+    whole = re.sub(r"@\S*", "", status.held_by, count=1) + job
+    return whole if len(whole) <= width or not job else re.split(r"@| \(", status.held_by)[0] + job
+
+
+def _name(view: BoardView, width: int) -> str:
+    mark = _SIMULATED * view.simulated
+    return _fitted(view.name, width - len(mark)).plain.rstrip() + mark
 
 
 def board_row(view: BoardView, history: History, widths: Mapping[str, int], now: float) -> list[Text]:
     """A stale board shows no figure, since none of them is current."""
-    cells: dict[str, tuple[str, str]] = {"Board": (view.name, "bold")}
+    cells: dict[str, tuple[str, str]] = {"Board": (_name(view, widths["Board"]), "bold")}
     if view.is_fresh(now):
-        seen, holder = glance(view), _holder(view.status)
+        seen, holder = glance(view), _holder(view.status, widths["Holder, job"])
         figures = {
             "CPU": format_reading("load", seen.cpu),
             "Mem": format_reading("load", seen.memory),
@@ -119,15 +130,9 @@ def board_row(view: BoardView, history: History, widths: Mapping[str, int], now:
             _busiest(seen),
             "green" if any(d.level for d in seen.devices.values()) else "dim",
         )
-        is_free = holder in ("free", "-")
-        cells["Holder, job"] = (
-            ("simulated, " * view.simulated + holder if is_free else holder),
-            ("dim" if is_free else "yellow"),
-        )
+        cells["Holder, job"] = holder, "yellow" if view.status and view.status.held_by else "dim"
     else:
         cells["Accelerator"] = _absence(view, now), "bold red" if view.error or view.sample else "dim"
-    if view.simulated:
-        cells["Board"] = view.name, "bold italic"
     row = {
         key: _fitted(cells.get(key, ("", ""))[0], width, cells.get(key, ("", ""))[1])
         for key, width in widths.items()
@@ -139,7 +144,7 @@ def fleet_line(views: Sequence[BoardView], now: float) -> Text:
     fresh = [view for view in views if view.is_fresh(now)]
     counts = {
         "held": sum(bool(view.status and view.status.held_by) for view in fresh),
-        "simulated": sum(view.simulated for view in views),
+        f"simulated ({_SIMULATED})": sum(view.simulated for view in views),
         "connecting": sum(not view.sample and not view.error for view in views),
     }
     line = Text.assemble(("ranon top  ", "bold"), counted(len(views), "board"))
