@@ -13,7 +13,8 @@ class Tmux:
     def __init__(self, command, width=80, height=24):
         self._folder = tempfile.TemporaryDirectory(prefix="tmux-", dir="/tmp")
         self._tmux = [program("tmux", "tmux"), "-u", "-f", "/dev/null", "-S", f"{self._folder.name}/socket"]
-        script = f'{shlex.join(map(str, command))}; echo "exit status $?"; read -r line'
+        # readline exports them to this process's children, which would then miss a change of size.
+        script = f'unset COLUMNS LINES; {shlex.join(map(str, command))}; echo "exit status $?"; read -r line'
         self._run("new-session", "-d", "-x", width, "-y", height, "sh", "-c", script)
 
     def _run(self, *arguments):
