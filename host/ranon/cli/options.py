@@ -22,6 +22,29 @@ def _note_debug(context: click.Context, _: click.Parameter, value: bool) -> None
         context.ensure_object(dict)["debug"] = True
 
 
+def _note_hwh(context: click.Context, _: click.Parameter, value: str | None) -> None:
+    context.meta["hwh"] = (f"hwh={value}",) if value else ()
+
+
+def _with_hwh(context: click.Context, _: click.Parameter, pairs: tuple[str, ...]) -> tuple[str, ...]:
+    return (*pairs, *context.meta["hwh"])
+
+
+def settings_options(meaning: str) -> Callable[[F], F]:
+    """--option, and --hwh, which joins it."""
+    return together(
+        click.option("--option", multiple=True, metavar="KEY=VALUE", callback=_with_hwh, help=meaning),
+        click.option(
+            "--hwh",
+            metavar="FILE",
+            is_eager=True,
+            expose_value=False,
+            callback=_note_hwh,
+            help="The .hwh file of a custom DPU. Short for --option hwh=FILE.",
+        ),
+    )
+
+
 debug_option = click.option(
     "--debug", is_flag=True, expose_value=False, callback=_note_debug, help="Show tracebacks."
 )
@@ -60,9 +83,7 @@ model_options = together(
         "--device", metavar="D", help="cpu, gpu, dla0, dla1, dsp, aip, npu or dpu. Default: the accelerator."
     ),
     click.option("--runtime", metavar="R", help="Default: by model file, board and device."),
-    click.option(
-        "--option", multiple=True, metavar="KEY=VALUE", help="An option of the runtime. Repeatable."
-    ),
+    settings_options("An option of the runtime. Repeatable."),
     click.option("--precision", metavar="P", help="fp32, fp16 or int8."),
     click.option(
         "--inputs", metavar="PATH", help=".npy, .npz, raw, .pb, images, or a folder. Default: random."

@@ -119,6 +119,7 @@ class Compiler(ABC):
     options: ClassVar[Mapping[str, str]] = {}  # Each key of --option, with its meaning.
     # Those of `shapes`, `calibration`, `preprocess`, `plugins` and `vendor_args` that it acts on.
     honours: ClassVar[frozenset[str]] = frozenset()
+    asks_runtime: ClassVar[str | None] = None  # Whose `diagnose` fills in the report of a board for `plan`.
 
     @abstractmethod
     def plan(self, request: CompileRequest, board: KnownBoard | None) -> Recipe:

@@ -72,6 +72,14 @@ class _BenchOnDemand(Bench):
                 bench.forget()
 
 
+def examine(board: Connection, runtime_name: str | None) -> None:
+    """Lets one runtime fill in the board's report with what only a job can tell."""
+    with draft() as folder:
+        for runtime in runtimes_of(simulated=board.report.simulated):
+            if runtime.name == runtime_name:
+                runtime.diagnose(_BenchOnDemand(board, folder))
+
+
 def doctor(board: Connection) -> BoardReport:
     with draft() as folder:
         bench = _BenchOnDemand(board, folder)

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from ranon.cli.console import print_json, show
-from ranon.cli.options import given, output_options, require_option, shape_option
+from ranon.cli.options import given, output_options, require_option, settings_options, shape_option
 from ranon.records.errors import UsageError
 
 
@@ -14,8 +14,7 @@ from ranon.records.errors import UsageError
 @click.option("--precision", metavar="P", help="fp32, fp16 or int8. Default: the device's own.")
 @shape_option
 @click.option("--runtime-version", metavar="V", help="The version of the vendor's runtime on the board.")
-@click.option("--option", multiple=True, metavar="KEY=VALUE", help="A setting of the target. Repeatable.")
-@click.option("--hwh", metavar="FILE", help="The .hwh file of a custom DPU. Short for --option hwh=FILE.")
+@settings_options("A setting of the target. Repeatable.")
 @require_option
 @click.option("--rules", is_flag=True, help="Print the target's rules, with their sources.")
 @click.option("--all", "every_layer", is_flag=True, help="Name every layer, not the first few for each rule.")
@@ -23,7 +22,6 @@ from ranon.records.errors import UsageError
 def command(
     model: str | None,
     target: str | None,
-    hwh: str | None,
     rules: bool,
     every_layer: bool,
     as_json: bool,
@@ -36,8 +34,6 @@ def command(
 
     if target is None:
         raise UsageError("--target is missing.", f"Choose from: {', '.join(target_names())}.")
-    if hwh:
-        options["option"] += (f"hwh={hwh}",)
     options = given(options)
     if rules:
         if model or options.keys() & {"shape", "require"}:

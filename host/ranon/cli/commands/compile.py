@@ -18,8 +18,7 @@ from ranon.records.errors import UsageError
 @shared.shape_option
 @click.option("--calibration", metavar="PATH", help="INT8 calibration inputs.")
 @click.option("--preprocess", metavar="SPEC", help="For images: imagenet, yolo, or the parts spelt out.")
-@click.option("--option", multiple=True, metavar="KEY=VALUE", help="A setting of the compiler. Repeatable.")
-@click.option("--hwh", metavar="FILE", help="The .hwh file of a custom DPU. Short for --option hwh=FILE.")
+@shared.settings_options("A setting of the compiler. Repeatable.")
 @click.option("--plugin", multiple=True, metavar="FILE", help="A custom-op library or config. Repeatable.")
 @click.option("--vendor-arg", multiple=True, metavar="ARG", help="A raw flag for the tool. Repeatable.")
 @click.option(
@@ -32,26 +31,25 @@ from ranon.records.errors import UsageError
 @click.option("--on", metavar="BOARD", help="Take what the compiler must know of the hardware from BOARD.")
 @shared.board_options
 @shared.output_options
-def command(
-    target: str, output: Path | None, hwh: str | None, on: str | None, as_json: bool, **options: Any
-) -> int:
+def command(target: str, output: Path | None, on: str | None, as_json: bool, **options: Any) -> int:
     """Compile MODEL with the vendor's tools on this host. Builds are cached.
 
     Exits 1 when the compiler refuses the model, and 3 when a tool is missing.
     """
     from ranon.cli.console import print_json, show
     from ranon.cli.terminal import Terminal, connected
-    from ranon.runtimes.compiling import KnownBoard
+    from ranon.runtimes.compiling import KnownBoard, compiler_for
     from ranon.workflows.compile import compile_model, make_compile_request
 
     board_options = shared.take_board_options(options)
     if board_options and not on:
         raise UsageError(f"--{next(iter(board_options))} is about a board.", "Name one with --on.")
-    if hwh:
-        options["option"] += (f"hwh={hwh}",)
     request, known = make_compile_request(target, **shared.given(options)), None
     if on:
+        from ranon.workflows.doctor import examine
+
         with connected(on, board_options) as board:
+            examine(board, compiler_for(request.target).asks_runtime)
             known = KnownBoard(board.facts, board.report)
     with Terminal() as terminal:
         done = compile_model(request, output, known, terminal)

@@ -1,0 +1,157 @@
+"""What a board's own tools print of its DPU: dexplorer, xdputil, show_dpu and the driver's files."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from ranon.records.finding import Finding
+from ranon.records.units import counted
+from ranon.runtimes.dpu import findings
+from ranon.runtimes.dpu.config import DpuConfig, decode_fingerprint, ram_usage
+
+_PAIR = re.compile(r"^[ \t]*([A-Za-z][\w +-]{0,40}?)[ \t]*:[ \t]*(\S[^\n]*?)[ \t]*$", re.MULTILINE)
+_CORE_START = re.compile(r"DPU Core[ \t]*:[ \t]*#\d+")
+_SWITCHES = {
+    "depthwiseconv": "depthwise",
+    "depthwiseconv+relu6": "depthwise_relu6",
+    "conv+leakyrelu": "leaky_relu",
+    "conv+relu6": "relu6",
+    "channel augmentation": "channel_augmentation",
+    "average pool": "average_pool",
+}
+_LISTED = {"average_pool": "avg", "leaky_relu": "leakyrelu", "relu6": "relu6", "depthwise": "depthwise"}
+_SHOW_DPU = re.compile(r"device_core_id=\d+[^\n]{0,60}?fingerprint = (0x[0-9a-fA-F]+) batch = (\d+)")
+_JSON_START = re.compile(r'\{\s*"(?:DPU IP Spec|VAI Version|kernels|subgraphs)"')
+_COUNTER = re.compile(r"Core (\d+) (schedule|interrupt) *(?:counter)?: *(\d+)")
+_INTERRUPT = re.compile(r"^ *(\d+):((?: +\d+(?= ))+) [^\n]*?(dpu_isr|zocl\S*)", re.MULTILINE)
+
+
+def _pairs(text: str) -> dict[str, str]:
+    return {" ".join(key.lower().split()): value for key, value in _PAIR.findall(text)}
+
+
+def _first_number(text: str | None) -> int | None:
+    match = re.search(r"\d{1,9}", text or "")
+    return int(match[0]) if match else None
+
+
+def _dexplorer_core(text: str, cores: int | None) -> DpuConfig:
+    said = _pairs(text)
+    switches = {name: said.get(key, "").lower() for key, name in _SWITCHES.items()}
+    features = {name: word == "enabled" for name, word in switches.items() if word in ("enabled", "disabled")}
+    if listed := said.get("dpu features"):
+        features |= {name: word in listed.lower() for name, word in _LISTED.items()}
+    version = said.get("dpu target version") or said.get("dpu target")
+    return DpuConfig(
+        size=_first_number(said.get("dpu arch")),
+        arch=said.get("dpu arch"),
+        target_version=version.lstrip("v") if version else None,
+        ram_usage=ram_usage({"low": 2, "high": 3}.get(said.get("ram usage", "").lower())),
+        features=features,
+        cores=cores,
+        enabled=said["dpu enabled"] == "Yes" if "dpu enabled" in said else None,
+        clock_mhz=_first_number(said.get("dpu freqency") or said.get("dpu frequency")),
+    )
+
+
+def read_dexplorer(text: str) -> list[DpuConfig]:
+    """Each core of `dexplorer -w`, in either layout."""
+    head, *cores = _CORE_START.split(text)
+    count = _first_number(_pairs(head).get("dpu core count"))
+    return [config for core in cores if (config := _dexplorer_core(core, count)).arch]
+
+
+def dexplorer_timestamp(text: str) -> str | None:
+    return _pairs(text).get("ip timestamp")
+
+
+def xdputil_json(text: str) -> dict[str, Any] | None:
+    """Log lines may come before it."""
+    start = _JSON_START.search(text)
+    try:
+        return json.JSONDecoder(strict=False).raw_decode(text, start.start())[0] if start else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def read_query(answer: dict[str, Any]) -> list[DpuConfig]:
+    """Each DPU core of `xdputil query`. A softmax unit is listed as a core too, with no fingerprint."""
+    listed = [(kernel, int(kernel.get("fingerprint") or "0", 16)) for kernel in answer.get("kernels") or []]
+    softmax = (answer.get("DPU IP Spec") or {}).get("enable softmax")
+    cores = []
+    for kernel, fingerprint in listed:
+        if fingerprint:
+            config = decode_fingerprint(fingerprint)
+            config.arch = kernel.get("DPU Arch") or config.arch
+            config.clock_mhz = kernel.get("DPU Frequency (MHz)")
+            config.cores = sum(bool(other) for _, other in listed)
+            config.softmax_core = None if softmax is None else str(softmax).lower() == "true"
+            cores.append(config)
+    return cores
+
+
+def read_show_dpu(text: str) -> list[tuple[DpuConfig, int]]:
+    """Each core with its batch size."""
+    found = [(int(fingerprint, 16), int(batch)) for fingerprint, batch in _SHOW_DPU.findall(text)]
+    found = [core for core in found if core[0]]
+    return [(decode_fingerprint(f).model_copy(update={"cores": len(found)}), batch) for f, batch in found]
+
+
+def read_cores(text: str) -> list[DpuConfig]:
+    """From whichever of the tools printed the text."""
+    if answer := xdputil_json(text):
+        return read_query(answer)
+    return read_dexplorer(text) or [config for config, _ in read_show_dpu(text)]
+
+
+def runtime_version(text: str) -> str | None:
+    """VART's from `xdputil query`, or N2Cube's from `dexplorer -v`."""
+    match = re.search(r"(?:vart-runner Version: *|N2Cube Core library version +v?)(\d+(?:\.\d+)+)", text)
+    return match[1] if match else None
+
+
+@dataclass
+class CoreJobs:
+    core: int
+    scheduled: int | None = None
+    finished: int | None = None
+    state: str | None = None
+
+    @property
+    def lost(self) -> int:
+        """The job that a core is running has not finished yet, and is not lost."""
+        if self.scheduled is None or self.finished is None:
+            return 0
+        return max(0, self.scheduled - self.finished - (self.state == "Running"))
+
+
+def read_dpu_info(text: str) -> list[CoreJobs]:
+    """/proc/dpu_info, which `dexplorer -s` prints too. Of several printings, the last."""
+    cores: dict[int, CoreJobs] = {}
+    for number, kind, count in _COUNTER.findall(text):
+        core = cores.setdefault(int(number), CoreJobs(int(number)))
+        setattr(core, "scheduled" if kind == "schedule" else "finished", int(count))
+    for number, state in re.findall(r"DPU Core\s*: *(\d+)\s+State\s*: *(\w+)", text):
+        if int(number) in cores:
+            cores[int(number)].state = state
+    return list(cores.values())
+
+
+def lost_jobs(cores: list[CoreJobs]) -> list[Finding]:
+    return [
+        findings.HUNG(
+            f"DPU core {core.core} has hung since its driver was loaded: it was given "
+            f"{counted(core.scheduled or 0, 'job')} and finished {core.finished}."
+        )
+        for core in cores
+        if core.lost
+    ]
+
+
+def read_interrupts(text: str) -> list[dict[str, Any]]:
+    """The DPU's lines of /proc/interrupts. The number after the controller's name is no count."""
+    columns = [
+        (irq, [int(n) for n in counts.split()], name) for irq, counts, name in _INTERRUPT.findall(text)
+    ]
+    return [{"name": name, "irq": int(irq), "cpus": len(n), "count": sum(n)} for irq, n, name in columns]

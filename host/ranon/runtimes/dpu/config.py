@@ -1,0 +1,145 @@
+"""One DPU's configuration, whoever states it, and how two of them differ."""
+
+from typing import Any, Literal
+
+from ranon.records.base import Record
+from ranon.records.errors import UsageError
+from ranon.records.finding import Finding
+from ranon.runtimes.dpu import findings
+
+FEATURES = {
+    "channel_augmentation": "channel augmentation",
+    "depthwise": "depthwise convolution",
+    "depthwise_relu6": "ReLU6 after depthwise convolution",
+    "depthwise_leaky_relu": "LeakyReLU after depthwise convolution",
+    "average_pool": "average pooling",
+    "leaky_relu": "LeakyReLU",
+    "relu6": "ReLU6",
+    "argmax": "argmax",
+}
+# Each size with its channel parallelism, in the order of a fingerprint's lowest four bits.
+CHANNELS = {512: 8, 800: 10, 1024: 8, 1152: 12, 1600: 10, 2304: 12, 3136: 14, 4096: 16}
+_ZYNQ_DPU = 1  # DPUCZDX8G. The feature bits of other types mean other things.
+# A field's first bit and its width.
+_TYPE, _ISA, _SIZE, _BANKS = (56, 8), (48, 8), (0, 4), (24, 2)
+_ISA1_FLAGS = {"channel_augmentation": 26, "leaky_relu": 28, "depthwise_leaky_relu": 29, "argmax": 30}
+_ISA1_NUMBERS = {"ALU parallelism": (8, 4), "RAM bank groups": _BANKS}
+
+
+class DpuConfig(Record):
+    """What a source does not state is None, or absent from `features`."""
+
+    size: int | None = None  # 1152 for B1152.
+    arch: str | None = None  # As the source spells it.
+    target_version: str | None = None
+    isa: int | None = None
+    fingerprint: str | None = None
+    ram_usage: Literal["low", "high"] | None = None
+    features: dict[str, bool] = {}
+    cores: int | None = None
+    enabled: bool | None = None
+    clock_mhz: float | None = None
+    softmax_core: bool | None = None
+
+    def facts(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def __str__(self) -> str:
+        parts = [
+            self.arch or "DPU",
+            self.cores and self.cores > 1 and f"{self.cores} cores",
+            self.clock_mhz and f"{self.clock_mhz:g} MHz",
+            self.fingerprint and f"fingerprint {self.fingerprint}",
+        ]
+        return ", ".join(str(part) for part in parts if part)
+
+
+def dotted_version(number: int) -> str:
+    """0x140 is 1.4.0."""
+    return f"{number >> 8:x}.{number >> 4 & 15:x}.{number & 15:x}"
+
+
+def ram_usage(bank_groups: int | None) -> Literal["low", "high"] | None:
+    return None if not bank_groups else "low" if bank_groups == 2 else "high"
+
+
+def parse_fingerprint(text: str) -> int:
+    try:
+        number = int(text, 16)
+    except ValueError:
+        number = 0
+    if not 1 << 56 <= number < 1 << 64:
+        raise UsageError(
+            f"{text!r} is not a DPU's fingerprint.",
+            "Write it as `xdputil query` does, such as 0x101000016010407.",
+        )
+    return number
+
+
+def _field(fingerprint: int, place: tuple[int, int]) -> int:
+    return fingerprint >> place[0] & (1 << place[1]) - 1
+
+
+def decode_fingerprint(fingerprint: int) -> DpuConfig:
+    config = DpuConfig(fingerprint=hex(fingerprint), isa=_field(fingerprint, _ISA))
+    if _field(fingerprint, _TYPE) != _ZYNQ_DPU:
+        return config
+    if (index := _field(fingerprint, _SIZE)) < len(CHANNELS):
+        config.size = list(CHANNELS)[index]
+        config.arch = f"DPUCZDX8G_ISA{config.isa}_B{config.size}"
+    if config.isa == 1:
+        config.ram_usage = ram_usage(_field(fingerprint, _BANKS))
+        config.features = {name: bool(fingerprint >> bit & 1) for name, bit in _ISA1_FLAGS.items()}
+    return config
+
+
+def _clause(what: str, model: object, board: object) -> str:
+    model, board = (("off", "on")[side] if isinstance(side, bool) else side for side in (model, board))
+    return f"{what} is {model} in the model and {board} in the DPU"
+
+
+def fingerprint_differences(model: int, board: int) -> list[str]:
+    """A clause for each field that differs. Bits with no published meaning are named by number."""
+    types = [_field(side, _TYPE) for side in (model, board)]
+    if types[0] != types[1]:
+        return [_clause("the type of DPU", *("DPUCZDX8G" if t == _ZYNQ_DPU else f"type {t}" for t in types))]
+    ours, theirs = decode_fingerprint(model), decode_fingerprint(board)
+    fields: list[tuple[str, tuple[int, int], object, object]] = [("the ISA", _ISA, ours.isa, theirs.isa)]
+    if ours.size and theirs.size:
+        fields.append(("the size", _SIZE, f"B{ours.size}", f"B{theirs.size}"))
+    if ours.features and theirs.features:
+        fields += [(name, at, _field(model, at), _field(board, at)) for name, at in _ISA1_NUMBERS.items()]
+        fields += [
+            (f"{FEATURES[name]} (bit {bit})", (bit, 1), ours.features[name], theirs.features[name])
+            for name, bit in _ISA1_FLAGS.items()
+        ]
+    clauses = [_clause(what, one, other) for what, _, one, other in fields if one != other]
+    named = {bit for _, (first, width), _, _ in fields for bit in range(first, first + width)}
+    others = [str(bit) for bit in range(56) if (model ^ board) >> bit & 1 and bit not in named]
+    # Two instruction sets lay their features out differently.
+    if others and ours.isa == theirs.isa:
+        clauses.append(f"they differ in bit{'s' * (len(others) > 1)} {', '.join(others)}")
+    return clauses
+
+
+def fingerprint_mismatch(model: int, board: int) -> Finding:
+    return findings.FINGERPRINT_MISMATCH(
+        f"The model's fingerprint is {model:#x} and the DPU's is {board:#x}: "
+        f"{'; '.join(fingerprint_differences(model, board))}.",
+        f"Compile again with `ranon compile --on BOARD` or --option fingerprint={board:#x}, "
+        "or load the bitstream that the model was made for.",
+    )
+
+
+def config_mismatch(model: DpuConfig, board: DpuConfig) -> Finding | None:
+    """Of the fields that both state. A feature that only the DPU has is left for libn2cube to judge."""
+    pairs: list[tuple[str, object, object]] = [
+        ("the size", model.size and f"B{model.size}", board.size and f"B{board.size}"),
+        ("the target version", model.target_version, board.target_version),
+        ("RAM usage", model.ram_usage, board.ram_usage),
+        *((FEATURES[name], True, board.features.get(name)) for name, on in model.features.items() if on),
+    ]
+    clauses = [_clause(what, a, b) for what, a, b in pairs if None not in (a, b) and a != b]
+    if not clauses:
+        return None
+    return findings.CONFIG_MISMATCH(f"The model is for another DPU: {'; '.join(clauses)}.")

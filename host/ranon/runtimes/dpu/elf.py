@@ -1,0 +1,174 @@
+"""Reads the DPU kernels in a model's .elf, or in a library or program that it was linked into.
+
+The layout is the one that N2Cube's open source reads: sections .deephi.PART.KERNEL of 32-bit words.
+"""
+
+import re
+import struct
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import IO
+
+from ranon.records.base import Record
+from ranon.records.errors import UsageError
+from ranon.runtimes.dpu.config import DpuConfig, dotted_version, ram_usage
+
+MAGIC, SECTION_MARK = b"\x7fELF", b".deephi.metadata."
+_SECTION = re.compile(r"\.deephi\.(metadata|configurable|strtab|tensor|node)\.(.+)")
+_KERNEL_NAME = re.compile(r"[\w.+-]{1,200}")  # It becomes part of a file's name on the board.
+_CPUS = {"EM_ARM": "arm32", "EM_AARCH64": "arm64"}
+# Indices of words in the metadata.
+_ARCH, _COMPILER, _MODE, _NODES, _TENSOR_BYTES, _IO_BYTES, _MEANS, _ABI = 0, 1, 2, 3, 4, 5, slice(6, 9), 9
+# Byte offsets in the configuration.
+_TARGET, _BANK_GROUPS, _PARALLELISM = 0x28, 0x44, (0x48, 0x4C, 0x50)
+_FEATURES = {
+    "channel_augmentation": 0x84,
+    "leaky_relu": 0x9C,
+    "relu6": 0xA0,
+    "average_pool": 0xB8,
+    "depthwise_relu6": 0xE4,
+    "depthwise": 0xE8,
+}
+_ABI_WITH_NODES, _ABI_WITH_SEGMENTS = 0x10006, 0x10007
+_BOUNDARY_INPUT, _BOUNDARY_OUTPUT = 2, 4
+_CODE_WORDS, _PARAMETER_WORDS = 4, 10
+
+
+class Port(Record):
+    """A tensor at a kernel's edge, as libn2cube addresses it."""
+
+    node: str
+    index: int | None = None  # dnnc gives none for a CPU kernel.
+    shape: list[int] | None = None  # Height, width, channels.
+    fix_point: int | None = None
+
+
+class ElfKernel(Record):
+    name: str
+    cpu_arch: str
+    linked: bool
+    compiler_version: str | None
+    abi: str
+    debug: bool
+    node_count: int
+    io_bytes: int
+    mean: list[int] | None
+    dpu: DpuConfig
+    workload_mops: float | None = None
+    inputs: list[Port] = []  # Empty where the file's form is too old to say.
+    outputs: list[Port] = []
+
+
+def _words(data: bytes) -> tuple[int, ...]:
+    return struct.unpack(f"<{len(data) // 4}i", data[: len(data) // 4 * 4])
+
+
+def _config(words: tuple[int, ...], arch: str, banner: str) -> DpuConfig:
+    if len(words) <= max(_PARALLELISM) // 4:
+        size, version = re.search(r"_B?(\d{3,4})", arch), re.search(r"DPU Target *: *v([\d.]+)", banner)
+        return DpuConfig(
+            size=int(size[1]) if size else None,
+            arch=arch or None,
+            target_version=version[1] if version else None,
+        )
+    pixels, ins, outs = (words[offset // 4] for offset in _PARALLELISM)
+    operations = 2 * pixels * ins * outs
+    return DpuConfig(
+        size=operations,
+        arch=f"B{operations}",
+        target_version=dotted_version(words[_TARGET // 4]),
+        ram_usage=ram_usage(words[_BANK_GROUPS // 4]),
+        features={name: bool(words[at // 4]) for name, at in _FEATURES.items() if at // 4 < len(words)},
+    )
+
+
+def _nodes(data: bytes, count: int, abi: int) -> Iterator[tuple[int, int, list[int], list[int]]]:
+    """Where each node's name lies, its workload, and the numbers of the tensors that it reads and writes."""
+    words = iter(_words(data))
+
+    def take(number: int) -> list[int]:
+        taken = list(islice(words, number))
+        if len(taken) < number:
+            raise ValueError("the node section ends early")
+        return taken
+
+    def listed(width: int = 1) -> list[int]:
+        return take(take(1)[0] * width)
+
+    for _ in range(count):
+        _, name, low, high = take(4)
+        _, reads, writes = listed(), listed(), listed()
+        # Its code and parameters, then the nodes before and after it.
+        for width in (*((_CODE_WORDS, _PARAMETER_WORDS) if abi >= _ABI_WITH_SEGMENTS else ()), 1, 1):
+            listed(width)
+        yield name, high << 32 | low & 0xFFFFFFFF, reads, writes
+
+
+def _add_ports(kernel: ElfKernel, parts: dict[str, bytes], string: Callable[[int], str]) -> None:
+    metadata, words = _words(parts["metadata"]), _words(parts["tensor"])
+    width = metadata[_TENSOR_BYTES] // 4
+    tensors = [words[at : at + width] for at in range(0, len(words), width)]
+    inputs: dict[int, Port] = {}
+    outputs: dict[int, Port] = {}
+    total = 0
+    for name, workload, reads, writes in _nodes(parts["node"], kernel.node_count, metadata[_ABI]):
+        total += workload
+        for ports, numbers, edge in ((inputs, reads, _BOUNDARY_INPUT), (outputs, writes, _BOUNDARY_OUTPUT)):
+            for index, number in enumerate(numbers):
+                role, *shape, _, _, _, fix_point = tensors[number][:8]
+                if role & edge:
+                    port = Port(node=string(name), index=index, shape=shape, fix_point=fix_point)
+                    ports.setdefault(number, port)
+    kernel.inputs, kernel.outputs = list(inputs.values()), list(outputs.values())
+    kernel.workload_mops = round(total / 1e6, 2)
+
+
+def _kernel(name: str, parts: dict[str, bytes], cpu_arch: str, linked: bool) -> ElfKernel:
+    def string(at: int) -> str:
+        return parts.get("strtab", b"")[at : at + 2048].partition(b"\0")[0].decode(errors="replace")
+
+    metadata, banner = _words(parts["metadata"]), string(_words(parts["metadata"])[_COMPILER])
+    version = re.search(rb"version v?(\d+(?:\.\d+)+)", parts.get("strtab", b""))
+    mean = list(metadata[_MEANS])
+    kernel = ElfKernel(
+        name=name,
+        cpu_arch=cpu_arch,
+        linked=linked,
+        compiler_version=version[1].decode() if version else None,
+        abi=f"{metadata[_ABI] >> 16}.{metadata[_ABI] & 0xFFFF}",
+        debug=bool(metadata[_MODE] & 1),
+        node_count=metadata[_NODES],
+        io_bytes=metadata[_IO_BYTES],
+        mean=None if mean == [-1] * 3 else mean,
+        dpu=_config(_words(parts.get("configurable", b"")), string(metadata[_ARCH]), banner),
+    )
+    if metadata[_ABI] >= _ABI_WITH_NODES and parts.get("node") and parts.get("tensor"):
+        try:
+            _add_ports(kernel, parts, string)
+        except (ValueError, IndexError):
+            return kernel  # The node names can still come from dnnc's report, or from the user.
+    return kernel
+
+
+def read_kernels(stream: IO[bytes], name: str) -> list[ElfKernel]:
+    """Empty for an ELF file that holds none."""
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
+    found: dict[str, dict[str, bytes]] = {}
+    try:
+        elf = ELFFile(stream)
+        for section in elf.iter_sections():
+            if match := _SECTION.fullmatch(section.name):
+                found.setdefault(match[2], {})[match[1]] = section.data()
+        machine, linked = str(elf["e_machine"]), elf["e_type"] != "ET_REL"
+        cpu_arch = _CPUS.get(machine, machine.removeprefix("EM_").lower())
+        kernels = [_kernel(kernel, parts, cpu_arch, linked) for kernel, parts in found.items()]
+    except (ELFError, LookupError, ValueError, OverflowError, MemoryError, OSError) as error:
+        raise UsageError(f"{name} is cut short or damaged.", "Copy it again, or compile it again.") from error
+    if odd := next((kernel for kernel in kernels if not _KERNEL_NAME.fullmatch(kernel.name)), None):
+        raise UsageError(
+            f"The kernel in {name} is called {odd.name!r}, which cannot name its library.",
+            "Compile it again, with a name of letters, digits and underscores.",
+        )
+    return kernels

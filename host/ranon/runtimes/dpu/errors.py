@@ -1,0 +1,132 @@
+"""The errors of libn2cube, VART and the compilers, from a live run or from a user's log."""
+
+import re
+from dataclasses import replace
+
+from ranon.runtimes.dpu import findings as kinds
+from ranon.runtimes.dpu.config import fingerprint_mismatch
+from ranon.runtimes.known_errors import KnownError, Problem, find_known
+
+_FINGERPRINTS = re.compile(
+    r"model_fingerprint\s+(0x[0-9a-fA-F]{1,16})\s[^0]{0,60}dpu_fingerprint\s+(0x[0-9a-fA-F]{1,16})"
+)
+_COUNTERS = re.compile(r"\b([LCSM](?:START|END))\s+(\d+)")
+_WAIT = re.compile(r"XLNX_DPU_TIMEOUT\)\s+(\d+)\s[^\n]{0,100}?\bms\s+(\d+)")
+_N2CUBE = (
+    KnownError(
+        r"fail to open DPU device",
+        kinds.NO_DRIVER,
+        "libn2cube cannot open /dev/dpu: the driver is not loaded, is of another version, or needs root.",
+        "lab",
+        "Load the dpu.ko of this DNNDK release, and run as root. `ranon doctor` tells which it is.",
+    ),
+    KnownError(
+        r"configuration mismatch for kernel (?P<kernel>\S+) - parameter: (?P<parameter>[^,]{1,60}),"
+        r" DPU kernel: (?P<in_kernel>[^,]{1,40}), DPU IP: (?P<in_dpu>\S+)",
+        kinds.CONFIG_MISMATCH,
+        "{kernel} is for another DPU: {parameter} is {in_kernel} in the model and {in_dpu} in the DPU.",
+    ),
+    KnownError(
+        r"(?:configuration|arch|target)(?: version)? mismatch(?P<said>[^\n]{1,200}(?:\nPlease[^\n]{1,200})?)",
+        kinds.CONFIG_MISMATCH,
+        "The kernel does not fit this DPU or this DNNDK release. libn2cube says: mismatch {said}.",
+    ),
+    KnownError(
+        r"Fail to load DPU kernel:? (?P<kernel>[\w.+-]+)",
+        kinds.KERNEL_NOT_FOUND,
+        "libn2cube found no kernel {kernel}, in the program or in a model library.",
+    ),
+    KnownError(
+        r"Invalid Node name (?P<node>\S+) specified for DPU kernel (?P<kernel>\S+)",
+        kinds.BAD_NODE,
+        "The kernel {kernel} has no node {node}.",
+        "usage",
+    ),
+    KnownError(
+        r"Invalid pixel value of input tensor: (?P<value>-?[\d.]+)",
+        kinds.INPUT_OUT_OF_RANGE,
+        "An input came to {value} at the model's scale, outside -128 to 127.",
+    ),
+    KnownError(
+        r"DPU timeout while execute DPU Task",
+        kinds.HUNG,
+        "The DPU is hung: libn2cube gave it a job, and no interrupt came back.",
+        "lab",
+    ),
+    KnownError(
+        r"Failure of DPU memory space used out",
+        kinds.OUT_OF_MEMORY,
+        "libn2cube could not get the contiguous memory that the model needs.",
+        "lab",
+    ),
+    KnownError(r"\[DNNDK\]\s*(?P<said>\w[^\n]{1,400})", kinds.RUNTIME_ERROR, "libn2cube says: {said}."),
+)
+_VART = (
+    KnownError(
+        r"dpu timeout! core_idx = (?P<core>\d+)",
+        kinds.HUNG,
+        "DPU core {core} is hung: VART gave it a job, which it never finished.",
+        "lab",
+    ),
+    KnownError(r"cu timeout! device_core_idx (?P<core>\d+)", kinds.HUNG, "DPU core {core} timed out.", "lab"),
+    KnownError(
+        r"fingerprint check failure", kinds.FINGERPRINT_MISMATCH, "The model's fingerprint is not the DPU's."
+    ),
+    KnownError(
+        r"cannot open library[^\n]{0,200}?libvart_op_imp_(?P<op>[\w-]+)\.so",
+        kinds.CPU_OP_MISSING,
+        "GraphRunner cannot run {op} on the CPU: the board has no libvart_op_imp_{op}.so.",
+    ),
+    KnownError(
+        r"open\((?P<path>\S+\.xclbin)\) failed",
+        kinds.NO_DRIVER,
+        "VART cannot open {path}, the DPU's firmware.",
+        "lab",
+        "Load the DPU's overlay, and check that /etc/vart.conf names its .xclbin file.",
+    ),
+)
+# glog's fatal line. Many libraries use glog, so alone it does not show that a log is VART's.
+_FATAL = KnownError(
+    r"(?m)^F\d{4,8} [\d:.]+ \d+ \S+\] (?P<said>[^\n]{1,400})", kinds.RUNTIME_ERROR, "VART says: {said}."
+)
+_COMPILERS = (
+    KnownError(
+        r"\[DLet\]\s*(?P<said>[^\n]{0,200}(?:[Ff]ail|Inv[ai]l|[Ee]rror)[^\n]{0,200})",
+        kinds.COMPILER_ERROR,
+        "dlet says: {said}.",
+        fix="Give the .hwh file of a design whose DPU IP is version 3.0 or later.",
+    ),
+    KnownError(
+        r"\[(?:DNNC|VAI_C[\w-]*|UNILOG)\]\[(?i:error|fatal|check failed[^\]]*)\]\s*(?P<said>\S[^\n]{0,600})",
+        kinds.COMPILER_ERROR,
+        "The compiler says: {said}.",
+    ),
+)
+
+
+def _with_counters(problem: Problem, text: str) -> Problem:
+    counters, wait = dict(_COUNTERS.findall(text, problem.position)[:8]), _WAIT.search(text)
+    facts = problem.facts | counters | ({"limit_ms": wait[1], "waited_ms": wait[2]} if wait else {})
+    finding = problem.finding
+    if len(counters) == 8 and not any(map(int, counters.values())):
+        said = (
+            f"{finding.message} Its counters are all 0, so it never began: suspect its clocks, reset or bus."
+        )
+        finding = finding.model_copy(update={"message": said})
+    return replace(problem, finding=finding, facts=facts)
+
+
+def runtime_problem(text: str, *, of_vart: bool = False) -> Problem | None:
+    """`of_vart`: the text is known to be VART's, so any fatal line counts."""
+    if match := _FINGERPRINTS.search(text):
+        model, board = int(match[1], 16), int(match[2], 16)
+        facts = {"model_fingerprint": hex(model), "dpu_fingerprint": hex(board)}
+        return Problem(fingerprint_mismatch(model, board), "model", match.start(), facts)
+    known = find_known((*_VART, *_N2CUBE, *([_FATAL] if of_vart else [])), text)
+    if not known:
+        return None
+    return _with_counters(known[0], text) if known[0].finding.code == kinds.HUNG.code else known[0]
+
+
+def compiler_problem(text: str) -> Problem | None:
+    return next(iter(find_known(_COMPILERS, text)), None)

@@ -1,0 +1,151 @@
+"""The jobs that both stacks share: program the FPGA if asked, describe the model, then measure it."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ranon.records.errors import LabError, UsageError
+from ranon.records.finding import Finding
+from ranon.records.job import JOB_FOLDER, Archive, Blob, Job, Step
+from ranon.records.placement import PlacementClaim
+from ranon.runtimes import harness
+from ranon.runtimes.base import Run
+from ranon.runtimes.dpu import findings, survey
+from ranon.runtimes.dpu.placement import not_run
+from ranon.runtimes.dpu.preflight import library_path
+from ranon.runtimes.dpu.tensors import DeviceTensor, quantize
+from ranon.runtimes.known_errors import excerpt
+
+DESCRIPTION_FILE = "description.json"
+_OVERLAY_PARTS = (".bit", ".hwh", ".xclbin")
+_SETUP_TIMEOUT_S = 300.0
+_LAYOUT_OPS = {"squeeze", "reshape", "flatten", "identity", "transpose"}
+
+
+@dataclass
+class Launch:
+    """All that a runner needs to open the model."""
+
+    runner: str
+    plan: dict[str, Any]
+    files: dict[str, Path | bytes | Blob | Archive]
+    env: dict[str, str] = field(default_factory=dict)
+
+
+def refuse(problem: Finding | None) -> None:
+    if problem:
+        raise LabError(problem.message, problem.fix)
+
+
+def passes(run: Run, finding: Finding | None) -> bool:
+    """Records what a check before the run found. An error ends the run as the model's fault."""
+    if finding and finding.severity == "error":
+        run.evidence.failure = finding
+        return False
+    run.evidence.findings += [finding] if finding else []
+    return True
+
+
+def _overlay_files(name: str) -> dict[str, Path]:
+    """Empty for an overlay that is not on this host, which PYNQ then looks for on the board."""
+    path = Path(name).expanduser()
+    if path.suffix != ".bit":
+        raise UsageError(f"The overlay {name} is not a .bit file.", "Name the bitstream, such as dpu.bit.")
+    parts = [path.with_suffix(suffix) for suffix in _OVERLAY_PARTS] if path.is_file() else []
+    if absent := [part.name for part in parts if not part.is_file()]:
+        raise UsageError(f"{' and '.join(absent)} must lie beside {path}.", "Copy the whole overlay there.")
+    return {f"overlay/{part.name}": part.absolute() for part in parts}
+
+
+def open_dpu(run: Run) -> dict[str, str]:
+    """Makes sure that the DPU can be opened, and gives the environment for all that follows."""
+    name = run.request.options.get("overlay")
+    if name is None:
+        refuse(survey.driver_problem(run.facts))
+        return {}
+    files = _overlay_files(name)
+    refuse(survey.missing_vart(run.facts, "pynq_dpu"))
+    run.observer.progress("Programming the FPGA")
+    place = f"{JOB_FOLDER}/{next(iter(files))}" if files else name
+    step = Step(
+        name="overlay", runner="ranon_agent.runners.dpu_overlay", argv=[place], timeout_s=_SETUP_TIMEOUT_S
+    )
+    job = run.submit(Job("overlay", [step], dict(files)))
+    if job.status != "ok":
+        said = excerpt(job.log(step.name).strip().rpartition("\n")[2]) or job.status
+        refuse(findings.OVERLAY_FAILED(f"The overlay {name} did not load: {said}."))
+    run.evidence.conditions["overlay"] = Path(name).name
+    # pynq_dpu puts the .xclbin there. This spares /etc/vart.conf, which may name another.
+    return {"XLNX_VART_FIRMWARE": f"/usr/lib/{Path(name).stem}.xclbin"}
+
+
+def _with_libraries(run: Run, step: Step, launch: Launch) -> Step:
+    archives = [f"{JOB_FOLDER}/{name}" for name, one in launch.files.items() if isinstance(one, Archive)]
+    modules = {"PYTHONPATH": ":".join(archives)} if archives else {}
+    return step.model_copy(update={"prepend": library_path(run) | modules})
+
+
+def describe(run: Run, launch: Launch, name: str = "describe") -> dict[str, Any]:
+    """Opens the model on the board, and runs nothing. It has `inputs` only if all went well."""
+    step = Step(
+        name=name, runner=launch.runner, argv=["describe"], env=launch.env, timeout_s=_SETUP_TIMEOUT_S
+    )
+    files = {**launch.files, "plan.json": json.dumps(launch.plan).encode()}
+    job = run.submit(Job(name, [_with_libraries(run, step, launch)], files, [DESCRIPTION_FILE]))
+    return job.parsed(DESCRIPTION_FILE) or {}
+
+
+def _reference_ops(path: Path) -> list[str]:
+    from ranon.graphs.onnx_file import load_onnx
+
+    kinds = (node.op_type.lower() for node in load_onnx(path, weights=False).graph.node)
+    return [kind for kind in kinds if kind not in _LAYOUT_OPS]
+
+
+def _plan_comparison(run: Run, claim: PlacementClaim, whole: bool, output_count: int) -> None:
+    """A reference computes the whole model, so a part that was not run must not count as a wrong output."""
+    from ranon.graphs.onnx_file import inspect_onnx
+
+    reference, notes = run.request.reference, run.evidence.notes
+    if reference is None:
+        return
+    notes["reference_shapes"] = [spec.shape or [] for spec in inspect_onnx(reference).outputs or []]
+    if whole:
+        return
+    left = {op for layer in not_run(claim) for op in (layer.op or "?").lower().split(", ")} - _LAYOUT_OPS
+    if left == {"softmax"} and output_count == 1 and claim.layers[0].role == "on_device":
+        notes["softmax_on_host"] = _reference_ops(reference)[-1:] == ["softmax"]
+    elif left or not claim.complete:
+        notes["outputs_unchecked"] = (
+            "The DPU ran what may be only a part of the reference. Give that part's outputs with --expected."
+        )
+
+
+def measure(
+    run: Run, launch: Launch, description: dict[str, Any], claim: PlacementClaim, whole: bool
+) -> None:
+    """`whole`: all of the model runs."""
+    notes, inputs = run.evidence.notes, [DeviceTensor.model_validate(one) for one in description["inputs"]]
+    notes |= {"inputs": description["inputs"], "outputs": description["outputs"]}
+    _plan_comparison(run, claim, whole, len(description["outputs"]))
+    begins = whole or claim.layers[0].role not in ("off_device", "unplaced")
+    for_reference = run.request.reference is not None and begins
+    given = run.inputs(None if for_reference else [tensor.spec for tensor in inputs])
+    feed = quantize(given, inputs, for_reference=for_reference)
+    notes |= {"channels_first": feed.channels_first, "facts": notes.get("facts", {}) | feed.facts}
+    run.evidence.findings += feed.findings
+    if not whole and (left := not_run(claim)):
+        timed = next(layer.name for layer in claim.layers if layer.role == "on_device")
+        names = ", ".join(f"{layer.name} ({layer.op})" if layer.op else layer.name for layer in left[:5])
+        more = f" and {len(left) - 5} more" if len(left) > 5 else ""
+        host = " The host applied the softmax, only to check the outputs." * notes.get(
+            "softmax_on_host", False
+        )
+        said = f"Only the DPU {claim.unit} {timed} was timed. Not run: {names}{more}.{host}"
+        run.evidence.findings.append(findings.NOT_RUN(said, notes.get("not_run_fix")))
+    job = harness.harness_job(
+        run, launch.runner, launch.plan, launch.files, samples=feed.samples, env=launch.env
+    )
+    job.steps = [_with_libraries(run, step, launch) for step in job.steps]
+    run.submit(job)

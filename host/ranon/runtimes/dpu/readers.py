@@ -1,0 +1,237 @@
+"""`ranon explain` for the DPU. A model and a description of the hardware are held against each other."""
+
+import dataclasses
+import io
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ranon.files.document import Document
+from ranon.records.errors import UsageError
+from ranon.records.reading import Reading
+from ranon.runtimes.dpu import board_tools, design_files, elf, kernel_report, placement, vai_log
+from ranon.runtimes.dpu.config import DpuConfig, config_mismatch, decode_fingerprint
+from ranon.runtimes.dpu.errors import compiler_problem, runtime_problem
+from ranon.runtimes.dpu.kernel_report import KernelReport
+from ranon.runtimes.dpu.placement import DEVICE
+from ranon.runtimes.dpu.preflight import cpu_mismatch
+from ranon.runtimes.known_errors import Problem
+from ranon.runtimes.readers import Account, Reader
+
+_ERROR_SIGNS = ("[DNNDK]", "fingerprint", "u timeout!", "libvart", ".xclbin", "DPU")
+_VART_SOURCE = re.compile(r"(?m)^F\d{4}[^\n]{0,40} (?:dpu_|xrt_|graph_runner)\w*\.cpp:\d+\]")
+
+
+def _has(*signs: str) -> Callable[[Document], bool]:
+    return lambda document: any(sign in document.text for sign in signs)
+
+
+def _failed(reading: Reading, problem: Problem | None) -> Reading:
+    if problem:
+        reading.failure, reading.blame = problem.finding, problem.blame
+        reading.facts |= {key: int(v) if v.isdecimal() else v for key, v in problem.facts.items()}
+    return reading
+
+
+def _report_account(report: KernelReport, problem: Problem | None = None) -> Account:
+    reading = Reading(version=report.compiler_version, precision="int8")
+    reading.placement, reading.facts = placement.kernel_claim(report), report.model_dump(exclude={"complete"})
+    return Account(_failed(reading, problem), DEVICE, completed=report.complete, parsed=report)
+
+
+def _read_report(document: Document) -> Account:
+    return _report_account(kernel_report.read_kernel_report(document.text), compiler_problem(document.text))
+
+
+def _read_vai_log(document: Document) -> Account:
+    log = vai_log.read_vai_log(document.text)
+    reading = Reading(precision="int8", placement=placement.vai_log_claim(log))
+    reading.facts = log.model_dump(exclude={"done"})
+    return Account(_failed(reading, compiler_problem(document.text)), DEVICE, completed=log.done)
+
+
+def _read_dlet(document: Document) -> Account:
+    made = re.search(r"Generate DPU DCF file\s+(\S+)\s+successfully", document.text)
+    reading = Reading(facts={"dcf": made[1] if made else None})
+    return Account(_failed(reading, compiler_problem(document.text)), completed=bool(made))
+
+
+def _read_elf(document: Document) -> Account:
+    kernels = elf.read_kernels(io.BytesIO(document.data), document.name)
+    if not kernels:
+        raise UsageError(f"{document.name} holds no DPU kernel.", "Give the dpu_NAME.elf that dnnc wrote.")
+    first = kernels[0]
+    reading = Reading(version=first.compiler_version, precision="int8")
+    if len(kernels) == 1:
+        reading.placement = placement.lone_kernel_claim(first.name)
+    reading.facts = {
+        "cpu_arch": first.cpu_arch,
+        "dpu": first.dpu.facts(),
+        "kernels": [kernel.model_dump(exclude={"dpu", "cpu_arch"}) for kernel in kernels],
+    }
+    return Account(reading, DEVICE, completed=True, parsed=first)
+
+
+def _hardware(cores: Sequence[DpuConfig], **facts: Any) -> Account:
+    others = (
+        {"other_cores": [core.facts() for core in cores[1:]]} if any(c != cores[0] for c in cores) else {}
+    )
+    reading = Reading(facts={"dpu": cores[0].facts() if cores else None, **others, **facts})
+    return Account(reading, parsed=cores[0] if cores else None)
+
+
+def _read_hwh(document: Document) -> Account:
+    design = design_files.read_hwh(document)
+    return _hardware([design.dpu], cpu_arch=design.cpu_arch, **design.facts)
+
+
+def _read_dcf(document: Document) -> Account:
+    config = design_files.read_dcf(document.data)
+    return _hardware([config] if config else [])
+
+
+def _read_dexplorer(document: Document) -> Account:
+    text = document.text
+    return _hardware(board_tools.read_dexplorer(text), timestamp=board_tools.dexplorer_timestamp(text))
+
+
+def _read_xdputil(document: Document) -> Account:
+    answer = board_tools.xdputil_json(document.text)
+    if answer is None:
+        raise UsageError(f"The output of xdputil in {document.name} is cut short.", "Give it whole.")
+    if "subgraphs" in answer:
+        return Account(Reading(facts={"subgraphs": answer["subgraphs"]}), kind="xdputil-xmodel")
+    kernels = answer.get("kernels") or []
+    if any("common_registers" in kernel for kernel in kernels):
+        registers = [{"name": one.get("name"), **one.get("common_registers", {})} for one in kernels]
+        return Account(Reading(facts={"registers": registers}), kind="xdputil-status")
+    account = _hardware(
+        board_tools.read_query(answer),
+        ip_version=(answer.get("DPU IP Spec") or {}).get("IP version"),
+        flow=("vivado" if kernels[0].get("is_vivado_flow") else "vitis") if kernels else None,
+    )
+    account.reading.version = board_tools.runtime_version(document.text)
+    return account
+
+
+def _is_status(document: Document) -> bool:
+    text = document.text
+    if "full_cu_name" in text or " interrupt: " in text or "dpu_isr" in text or "zocl" in text:
+        return bool(
+            board_tools.read_dpu_info(text)
+            or board_tools.read_interrupts(text)
+            or board_tools.read_show_dpu(text)
+        )
+    return False
+
+
+def _read_status(document: Document) -> Account:
+    text = document.text
+    shown, jobs = board_tools.read_show_dpu(text), board_tools.read_dpu_info(text)
+    loaded = re.findall(r"(?m)^(dpu|zocl)\s+\d+\s+\d", text)
+    account = _hardware(
+        [config for config, _ in shown],
+        batch=shown[0][1] if shown else None,
+        jobs=[dataclasses.asdict(core) for core in jobs] or None,
+        interrupts=board_tools.read_interrupts(text) or None,
+        drivers=loaded if loaded or "Used by" in text else None,
+    )
+    account.reading.findings += board_tools.lost_jobs(jobs)
+    return account
+
+
+def _problem(document: Document) -> Problem | None:
+    if not _has(*_ERROR_SIGNS, "] Check failed")(document):
+        return None
+    return runtime_problem(document.text, of_vart=bool(_VART_SOURCE.search(document.text)))
+
+
+def _read_error(document: Document) -> Account:
+    reading = _failed(Reading(), _problem(document))
+    for side in ("model", "dpu"):
+        if fingerprint := reading.facts.get(f"{side}_fingerprint"):
+            reading.facts[side] = decode_fingerprint(int(fingerprint, 16)).facts()
+    return Account(reading, DEVICE)
+
+
+def _combine(accounts: Sequence[Account]) -> Account | None:
+    """One build's log, kernel info and .elf, with at most one description of the hardware."""
+    reports, kernels, boards = (
+        [one for one in accounts if isinstance(one.parsed, kind)]
+        for kind in (KernelReport, elf.ElfKernel, DpuConfig)
+    )
+    report = kernel_report.merge_reports([one.parsed for one in reports])
+    kernel = kernels[0].parsed if len(kernels) == 1 else None
+    if report is None or len(reports) + bool(kernel) + bool(kernel and boards) != len(accounts):
+        return None
+    if any(one.reading.failure for one in accounts) or (kernel and reports and not report.tells_of(kernel)):
+        return None
+    joint = _report_account(report) if reports else dataclasses.replace(kernels[0])
+    if kernel:
+        joint.reading.facts = kernels[0].reading.facts | {k: v for k, v in joint.reading.facts.items() if v}
+    if kernel and boards:
+        joint.reading.facts["hardware"] = boards[0].reading.facts
+        joint.reading.failure = cpu_mismatch(kernel, boards[0].reading.facts.get("cpu_arch")) or (
+            config_mismatch(kernel.dpu, boards[0].parsed)
+        )
+    joint.kind = "dpu-build"
+    return joint
+
+
+READERS = (
+    Reader(
+        "dpu-elf",
+        "DPU kernels (.elf)",
+        lambda document: document.data.startswith(elf.MAGIC) and elf.SECTION_MARK in document.data,
+        _read_elf,
+        combine=_combine,
+    ),
+    Reader(
+        "dnnc-report",
+        "dnnc and vai_c 1.x logs and kernel info files",
+        _has(*kernel_report.SIGNS),
+        _read_report,
+        priority=2,
+        combine=_combine,
+    ),
+    Reader(
+        "vai-c-log",
+        "vai_c logs",
+        _has("[UNILOG]"),
+        _read_vai_log,
+        priority=3,
+        run_start=vai_log.RUN_START,
+    ),
+    Reader("dlet-log", "dlet logs", _has("[DLet]"), _read_dlet),
+    Reader("dpu-hwh", "DPU designs (.hwh, .dcf)", _has("<EDKSYSTEM"), _read_hwh, combine=_combine),
+    Reader(
+        "dpu-dcf",
+        "DPU designs (.hwh, .dcf)",
+        lambda document: design_files.read_dcf(document.data) is not None,
+        _read_dcf,
+        combine=_combine,
+    ),
+    Reader(
+        "dexplorer",
+        "the output of dexplorer -w",
+        _has("[DPU IP Spec]", "DPU Freqency"),
+        _read_dexplorer,
+        priority=1,
+        combine=_combine,
+    ),
+    Reader(
+        "xdputil-query",
+        "the output of xdputil",
+        _has('"DPU IP Spec"', '"DPU Arch"', '"common_registers"'),
+        _read_xdputil,
+        priority=1,
+    ),
+    Reader("dpu-status", "/proc/dpu_info, the DPU's interrupts and show_dpu", _is_status, _read_status),
+    Reader(
+        "dpu-error",
+        "libn2cube and VART errors",
+        lambda document: _problem(document) is not None,
+        _read_error,
+        priority=4,
+    ),
+)

@@ -1,0 +1,71 @@
+"""The DPU as a runtime."""
+
+from pathlib import Path
+
+from ranon.files.digests import file_sha256
+from ranon.records.board import BoardFacts, BoardReport, BoardSpec, Survey
+from ranon.records.evidence import Evidence
+from ranon.records.finding import Finding
+from ranon.records.model import ModelInfo, Tensors
+from ranon.records.reading import Reading
+from ranon.records.request import RunRequest
+from ranon.runtimes import harness
+from ranon.runtimes.base import Bench, Run, Runtime
+from ranon.runtimes.dpu import model_files, survey
+from ranon.runtimes.dpu.elf import read_kernels
+
+
+class Dpu(Runtime):
+    name = survey.NAME
+    probe = survey.PROBE
+    sensors = survey.SENSORS
+    honours = harness.HONOURS | {"build_log", "vendor_args"}
+
+    def inspect(self, path: Path) -> ModelInfo | None:
+        """Its inputs are left open, so that a reference may shape them its own way."""
+        kind = model_files.format_of(path)
+        if kind is None:
+            return None
+        if kind == model_files.ELF:
+            with path.open("rb") as file:
+                read_kernels(file, path.name)  # A damaged file is refused before a board is troubled.
+        return ModelInfo(
+            name=path.name,
+            sha256=file_sha256(path),
+            format=kind,
+            size_bytes=path.stat().st_size,
+            precision="int8",
+        )
+
+    def survey(self, spec: BoardSpec, facts: BoardFacts) -> Survey:
+        return survey.survey_board(facts)
+
+    def diagnose(self, bench: Bench) -> list[Finding]:
+        from ranon.runtimes.dpu.preflight import diagnose
+
+        return diagnose(bench)
+
+    def device_for(self, request: RunRequest) -> str | None:
+        return self.name if model_files.format_of(request.model) else None
+
+    def suits(self, model: ModelInfo, report: BoardReport, device: str) -> int:
+        if device != self.name or all(one.name != device for one in report.accelerators):
+            return 0
+        # Any other model is taken as a last resort, to say what the DPU needs.
+        return 20 if model.format in model_files.FORMATS else 1
+
+    def run(self, run: Run) -> None:
+        from ranon.runtimes.dpu.running import run_model
+
+        run_model(run)
+
+    def read(self, evidence: Evidence) -> Reading:
+        from ranon.runtimes.dpu.reading import read_run
+
+        return read_run(evidence)
+
+    def outputs(self, evidence: Evidence) -> list[Tensors] | None:
+        from ranon.runtimes.dpu.tensors import dequantize
+
+        samples = harness.harness_outputs(evidence)
+        return dequantize(samples, evidence.notes) if samples else None
