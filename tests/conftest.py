@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["tests.rig.fixtures"]
+pytest_plugins = ["tests.rig.fixtures", "tests.support.homes"]
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Without cached bytecode every child process takes several times as long to start.

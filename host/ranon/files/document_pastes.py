@@ -1,5 +1,6 @@
 """Takes off what terminals, CI, journald, docker and Markdown add to a log. Every pass is linear."""
 
+import html
 import json
 import re
 
@@ -14,6 +15,7 @@ _ESCAPES = re.compile(
 )
 _ESCAPE_SIGNS = ("\x1b", "\u241b", "[0m", "[m", "[0;", "[1;")
 _STRAYS = {"\0": "", "\ufeff": "", "\u200b": "", "\xa0": " "}
+_BARE_AMPERSAND = re.compile(r"&(?!(?:amp|lt|gt|quot|apos|nbsp|#39|#x27);)")
 _FENCE = re.compile(r"^ {0,3}(?:`{3,}|~{3}(?!~))[\w-]* *(?:\n|\Z)", re.MULTILINE)
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
@@ -43,6 +45,7 @@ _COMMON = _prefixes(
     rf"(?:\[(?:\d{{4}}-\d\d-\d\d )?{_CLOCK}\]|{_UPTIME})(?: |$)",
 )
 _INDENT = _prefixes(r" {4}")
+_LINE_NUMBER = _prefixes(r" [ \d]{4}\d(?:\t|$)")  # cat -n
 
 
 def _sample(text: str) -> list[str]:
@@ -71,9 +74,18 @@ def _without_markdown(text: str) -> str:
         text = quote.sub("", text)
     if "```" in text or "~~~" in text:
         text = _FENCE.sub("", text)
+    if number := _found(_LINE_NUMBER, _sample(text), 0.9):
+        text = number.sub("", text)
     if indent := _found(_INDENT, _sample(text), 1):
         text = indent.sub("", text)
     return text
+
+
+def _without_entities(text: str) -> str:
+    """Only where every `&` begins an entity and no `<` is bare, as a web page leaves it."""
+    if "&" not in text or "<" in text or _BARE_AMPERSAND.search(text):
+        return text
+    return html.unescape(text)
 
 
 def _docker_line(line: str) -> str:
@@ -86,6 +98,7 @@ def _docker_line(line: str) -> str:
 def clean_paste(text: str) -> str:
     if text.startswith('{"log":'):
         text = "".join(_docker_line(line) for line in text.split("\n"))
+    text = _without_entities(text)
     for stray, replacement in _STRAYS.items():
         text = text.replace(stray, replacement)
     if any(sign in text for sign in _ESCAPE_SIGNS):

@@ -26,9 +26,9 @@ class Bench:
 
 
 @pytest.fixture
-def jetson(openssh_board, request):
+def jetson(preinstalled_board, request):
     def start(version="10.3.0", module=None):
-        bench = Bench(openssh_board, version, module)
+        bench = Bench(preinstalled_board, version, module)
         request.addfinalizer(bench.close)
         return bench
 
