@@ -133,3 +133,11 @@ def test_a_long_line_keeps_its_spike_and_its_hole():
     assert f",{y.at(9):g} " in drawn
     assert drawn.count("M") == 2
     assert len(drawn) < 5000
+
+
+def test_a_column_is_what_the_suite_asked_for(opened):
+    runs = [store_run(board=board) for board in ("left", "right")]
+    cells = [{"model": run.id, "board": run.board.name, "run": run.id, "state": "passed"} for run in runs]
+    page = opened(store_suite(*({**cell, "target": "any rack=b"} for cell in [*cells, {"model": "late"}])).id)
+    assert page.locator("th[scope=col]").all_text_contents() == ["any rack=b cpu"]
+    assert "on right" in page.locator(".tile").nth(1).inner_text()

@@ -32,6 +32,7 @@ class Entry:
     reason: str | None  # Why it did not pass.
     result: Result | None
     suite: Suite | None = None
+    cell: Cell | None = None
     change: CellComparison | None = None  # Against an earlier suite.
 
     @property
@@ -84,7 +85,7 @@ def cell_entry(suite: Suite, cell: Cell, result: Result | None, change: CellComp
     device = cell.device or (result.device if result else None)
     precision = cell.precision or (result.precision if result else None)
     return Entry(
-        cell.model, cell.board or cell.target, device, precision, state, reason, result, suite, change
+        cell.model, cell.board or cell.target, device, precision, state, reason, result, suite, cell, change
     )
 
 

@@ -94,7 +94,9 @@ def _uncompared(cell: Cell, before: Result | str | None, after: Result | str) ->
         return CellComparison(label=cell.label, state="lost", reason=reason, worse=True, gate="unproven")
     broken = cell.state == "failed"
     if before is None:
-        reason = f"It is new, and fails: {cell.reason}" if broken else "The earlier suite has no such cell."
+        reason = (
+            f"It is new, and fails. {cell.reason or ''}".strip() if broken else "The earlier suite lacks it."
+        )
         return CellComparison(
             label=cell.label, state="new", reason=reason, worse=broken, gate="failed" if broken else None
         )

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 
@@ -16,34 +15,15 @@ from ranon.records.trend import TrendPoint
 from ranon.records.units import counted, format_bytes, format_ms
 from ranon.reports import parts
 from ranon.reports.comparison import cell_lines
-from ranon.reports.contents import STATES, Contents, Entry
+from ranon.reports.contents import STATES, Contents
 from ranon.reports.page import drawing, latency
 from ranon.reports.page.layers import layer_map
+from ranon.reports.page.matrix import matrix
 from ranon.reports.page.sensors import sensor_charts
 from ranon.reports.result import MEANINGS
 
 # A run's measured job and its samples. They are asked for one run at a time, since they can be large.
 Raw = Callable[[Result], tuple[JobEvidence | None, Sequence[float]]]
-Heading = tuple[str, str]
-_MOST_COLUMNS = 6
-
-
-@dataclass(frozen=True)
-class Matrix:
-    rows: list[Heading]
-    columns: list[Heading]
-    cells: dict[tuple[Heading, Heading], list[Entry]]
-
-
-def _matrix(entries: Sequence[Entry]) -> Matrix:
-    """Models go down the side, unless the boards would then run off the page."""
-    keys = [((entry.model, ""), (entry.board, entry.settings)) for entry in entries]
-    if len({place for _, place in keys}) > max(_MOST_COLUMNS, len({model for model, _ in keys})):
-        keys = [(place, model) for model, place in keys]
-    matrix = Matrix(list(dict.fromkeys(k[0] for k in keys)), list(dict.fromkeys(k[1] for k in keys)), {})
-    for key, entry in zip(keys, entries, strict=True):
-        matrix.cells.setdefault(key, []).append(entry)
-    return matrix
 
 
 def _figures(result: Result) -> list[tuple[str, str, str | None]]:
@@ -107,9 +87,9 @@ def _charts(result: Result, trend: Sequence[TrendPoint], raw: Raw) -> tuple[list
     sensors, missing = sensor_charts(job, result.board.cpu_count) if job else ([], ["any sensor"])
     charts = [
         latency.distribution(result.latency_ms),
-        latency.in_order(samples),
-        latency.trend(trend),
         *sensors,
+        latency.trend(trend),
+        latency.in_order(samples),
     ]
     return [chart for chart in charts if chart], missing if result.status == "ok" else []
 
@@ -144,5 +124,5 @@ def page_text(contents: Contents, trends: Mapping[str, Sequence[TrendPoint]], ra
         charts=lambda result: _charts(result, trends.get(result.id, ()), raw),
     )
     return environment.get_template("page.html").render(
-        contents=contents, matrix=_matrix(contents.entries), version=version("ranon")
+        contents=contents, matrix=matrix(contents.entries), version=version("ranon")
     )

@@ -57,9 +57,10 @@ def _points(series: Series, scale: float, cpu_count: int | None) -> list[Point]:
         points = [(at, rate) for *ends, rate in stretches(_thinned(series)) for at in ends]
     if channel.name == BOARD_CPU:
         points = [(at, rate / cpu_count if cpu_count and rate is not None else None) for at, rate in points]
-    # Neither can pass 100%, but by the rounding of its counter.
-    most = 1.0 if channel.name == BOARD_CPU or channel.quantity == "awake_time" else float("inf")
-    return [(at, None if value is None else min(value, most) * scale) for at, value in points]
+    if _is_activity(channel):
+        # Just over 100% is the counter's rounding. Well over it is several engines at work.
+        points = [(at, 1.0 if value and 1 < value < 1.25 else value) for at, value in points]
+    return [(at, None if value is None else value * scale) for at, value in points]
 
 
 def _name(channel: Channel) -> str:
