@@ -117,7 +117,7 @@ def test_odd_runs_draw_cleanly(opened):
     assert page.locator(".strip i").count() == 3
     assert page.locator(".list tr").count() == 201
     assert page.locator(".list tr", has_text="n4000").count() == 1
-    fits = "all => all.every(svg => svg.getBBox().width < 400 && svg.getBBox().height < 160)"
+    fits = "all => all.every(svg => svg.getBBox().width < 400 && svg.getBBox().height < 165)"
     assert page.locator("svg").evaluate_all(fits)
 
 

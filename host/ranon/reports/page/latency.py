@@ -62,7 +62,8 @@ def trend(points: Sequence[TrendPoint]) -> Chart | None:
     if len(points) < 2:
         return None
     last = len(points) - 1
-    form = "%H:%M" if _when(points[0], "%x") == _when(points[-1], "%x") else "%b %d"
+    span_s = points[-1].created - points[0].created
+    form = "%H:%M:%S" if span_s < 600 else "%H:%M" if span_s < 86_400 else "%b %d"
     ticks = [(index, _when(points[index], form)) for index in sorted({0, last // 2, last})]
     x = Axis(0, last, LEFT + 14, RIGHT - 14, ticks)
     y = upwards([0, *(point.latency_ms for point in points)])

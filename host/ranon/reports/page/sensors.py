@@ -58,8 +58,9 @@ def _points(series: Series, scale: float, cpu_count: int | None) -> list[Point]:
     if channel.name == BOARD_CPU:
         points = [(at, rate / cpu_count if cpu_count and rate is not None else None) for at, rate in points]
     if _is_activity(channel):
-        # Just over 100% is the counter's rounding. Well over it is several engines at work.
-        points = [(at, 1.0 if value and 1 < value < 1.25 else value) for at, value in points]
+        # Over 100% is a counter that moved late, unless it is well over and may be several engines' work.
+        real = 1.25 if channel.device and channel.quantity == "busy_time" else float("inf")
+        points = [(at, 1.0 if value and 1 < value < real else value) for at, value in points]
     return [(at, None if value is None else value * scale) for at, value in points]
 
 
