@@ -12,7 +12,7 @@ from ranon.reports.top import History, board_row, column_widths, sparkline
 from tests.rig.tmux import Tmux
 from tests.support.cli import RANON, ranon
 from tests.support.jobs import Background
-from tests.support.sensors import write_tree
+from tests.support.sensors import counter_sensor, write_tree
 
 
 def test_boards_holders_and_a_board_that_drops_in_80_by_24(openssh_board, write_inventory, orin, conv_model):
@@ -45,6 +45,21 @@ def test_boards_holders_and_a_board_that_drops_in_80_by_24(openssh_board, write_
         terminal.wait_for(r"^ orin .* 45C +6.00 W +free")
         terminal.press("q")
         assert "Traceback" not in terminal.wait_for("exit status 0")
+
+
+def test_a_password_for_sudo_is_asked_once_and_opens_a_root_only_sensor(sudo_board, write_inventory):
+    root = write_tree(sudo_board.folder / "root", {"sys/npu.load": 0.5})
+    (root / "sys/npu.load").chmod(0o600)
+    sensors = [counter_sensor("npu.load", "load")]
+    write_inventory({"b": {"address": sudo_board.address, "sudo": True, "sysroot": root, "sensors": sensors}})
+    with Tmux([*RANON, "top"]) as terminal:
+        terminal.wait_for("(?i)password.*:")
+        terminal.press("-l", sudo_board.password + "\n")
+        terminal.wait_for(r"^ b +npu load 50%")
+        sudo_board.link.cut()
+        terminal.wait_for(r"^ b +stale")
+        sudo_board.link.restore()
+        terminal.wait_for(r"^ b +npu load 50%")
 
 
 def test_the_last_of_fifty_boards_can_be_reached_and_names_are_not_markup():

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import subprocess
 import sys
 
 import psutil
@@ -11,7 +12,8 @@ import pytest
 from ranon import pipeline
 from ranon.board.status import board_status
 from ranon.records.observer import Observer
-from tests.support.cli import ranon
+from tests.rig.pythons import find_python
+from tests.support.cli import RANON, ranon
 from tests.support.jobs import Background, agent_processes, wait_until
 from tests.support.sensors import DLA, counter_sensor, write_tree
 
@@ -167,6 +169,7 @@ def test_it_takes_no_lease_and_a_run_notes_it(conv_model, agent_home):
 
 
 def test_a_lost_link_is_mended_and_the_gap_is_not_called_idle(openssh_board, orin):
+    openssh_board.use_python(find_python("3.6"))
     with Background("watch", openssh_board.address, "--sysroot", orin, "--json") as running:
         sample_where(running, bool)
         openssh_board.link.cut()
@@ -177,6 +180,16 @@ def test_a_lost_link_is_mended_and_the_gap_is_not_called_idle(openssh_board, ori
         summary = interrupted(running)
     assert summary["activity"]["dla0"]["state"] == "unknown"
     assert [finding["code"] for finding in summary["findings"]] == ["watch-interrupted"]
+
+
+def test_more_boards_than_the_usual_limit_on_open_files_allows(write_inventory):
+    write_inventory({name: {"address": "local"} for name in "abc"})
+    limited = ["sh", "-c", 'ulimit -S -n 16; exec "$@"', "sh", *RANON]
+    done = subprocess.run(
+        [*limited, "watch", *"abc", "--for", "0.2s", "--json"], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert [json.loads(line)["board"] for line in done.stdout.splitlines()[-3:]] == ["a", "b", "c"]
 
 
 def test_a_dead_board_spoils_no_other_and_output_is_labelled(openssh_board, write_inventory):

@@ -1,5 +1,6 @@
 """Watches several boards at once. Each has a thread, so that none waits for another."""
 
+import contextlib
 import queue
 import threading
 import time
@@ -23,6 +24,7 @@ _QUEUE_LENGTH = 1000
 # Longer than a board gives a command to stop, and then to die.
 _STOP_PATIENCE_S = 10.0
 _POLL_S = 0.1
+_FILES_FOR_A_BOARD, _OTHER_FILES = 12, 64
 
 
 def _prepare_for_threads() -> None:
@@ -32,6 +34,17 @@ def _prepare_for_threads() -> None:
         for value in vars(module).values():
             if isinstance(value, type) and issubclass(value, Record) and value is not result.Result:
                 value.model_rebuild()
+
+
+def _allow_open_files(boards: int) -> None:
+    """macOS starts a program with room for 256, which fifty boards exceed."""
+    with contextlib.suppress(ImportError, OSError, ValueError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OTHER_FILES + _FILES_FOR_A_BOARD * boards
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
 
 
 class _Forwarder(WatchListener):
@@ -55,6 +68,7 @@ class Watch:
         self, boards: Mapping[str, BoardSpec], plan: WatchPlan, observer: Observer, listener: WatchListener
     ) -> None:
         _prepare_for_threads()
+        _allow_open_files(len(boards))
         self._plan = plan
         self._calls: queue.Queue[Callable[[], object]] = queue.Queue(_QUEUE_LENGTH)
         forwarder = _Forwarder(listener, self._calls.put)
