@@ -44,12 +44,16 @@ _FORMULA = re.compile(r'(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])')
 _BYTE_ORDER_MARK = "\ufeff"
 
 
+def never_a_formula(value: object) -> object:
+    return _FORMULA.sub(r"\1'", printable(value)) if isinstance(value, str) else value
+
+
 def _cell(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):
         return float(f"{value:.9g}") if math.isfinite(value) else None
-    return _FORMULA.sub(r"\1'", printable(value)) if isinstance(value, str) else value
+    return never_a_formula(value)
 
 
 def _value(entry: Entry, path: str) -> object:

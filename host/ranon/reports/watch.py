@@ -14,6 +14,7 @@ from ranon.records.units import counted, format_bytes
 from ranon.records.watch import BoardView, Sample, WatchedDevice, WatchSummary
 from ranon.reports.glance import UNKNOWN, format_reading, glance
 from ranon.reports.parts import activity_lines, findings_block, sections, table
+from ranon.reports.spreadsheet import never_a_formula
 
 _HEADINGS = ("CPU", "Memory", "CPU clock", "Power", "Temp")
 _WIDTHS = (4, 6, 9, 8, 7)
@@ -52,16 +53,9 @@ def table_line(view: BoardView, sample: Sample, board_width: int) -> str:
     return _line(time, view.name, board_width, (x.replace(UNKNOWN, "-") for x in figures), "  ".join(rest))
 
 
-def _as_text(cell: object) -> object:
-    """A spreadsheet would run a text that begins like a formula."""
-    if not isinstance(cell, str):
-        return cell
-    return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell)
-
-
 def _csv(rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(map(never_a_formula, row) for row in rows)
     return text.getvalue()
 
 
