@@ -75,7 +75,7 @@ class _BenchOnDemand(Bench):
 def examine(board: Connection, runtime_name: str | None) -> None:
     """Lets one runtime fill in the board's report with what only a job can tell."""
     with draft() as folder:
-        for runtime in runtimes_of(simulated=board.report.simulated):
+        for runtime in runtimes_of(board.report):
             if runtime.name == runtime_name:
                 runtime.diagnose(_BenchOnDemand(board, folder))
 
