@@ -37,7 +37,7 @@ def chosen_boards(
 def board_words(names: Sequence[str], selectors: Sequence[str]) -> list[str]:
     """Names and addresses as typed, then the selected names. One or the other must be given."""
     if not names and not selectors:
-        raise click.UsageError("Name a board, or give --select.")
+        raise UsageError("No board is named.", "Give a name, an address or --select.")
     return list(chosen_boards(names, selectors, {}) if selectors else dict.fromkeys(names))
 
 
@@ -46,7 +46,7 @@ def boards_on(on: str, selectors: Sequence[str]) -> list[str]:
     if not selectors:
         return [on]
     if click.get_current_context().get_parameter_source("on") != click.core.ParameterSource.DEFAULT:
-        raise click.UsageError("Give --on or --select, not both.")
+        raise UsageError("Give --on or --select, not both.")
     return board_words([], selectors)
 
 

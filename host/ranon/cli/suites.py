@@ -1,6 +1,7 @@
 """What `suite` and `lab` share: the options that name an earlier suite, and how a suite is printed."""
 
 import contextlib
+import gc
 from typing import TYPE_CHECKING
 
 import click
@@ -19,6 +20,12 @@ baseline_options = together(
     click.option("--against", metavar="SUITE", help="Tell only what got worse since this suite, or `last`."),
     max_slowdown_option,
 )
+
+
+def collect_garbage_often() -> None:
+    """ranon starts with the collector nearly off, but here closed links and old tensors would pile up for hours."""
+    gc.freeze()
+    gc.set_threshold(5000)
 
 
 def _result_of(cell: "Cell") -> "Result | None":

@@ -50,9 +50,12 @@ class Schedule:
         self._running: set[int] = set()
         self._faulted: defaultdict[int, set[str]] = defaultdict(set)
         self._tries: Counter[int] = Counter()
-        # Ordered sets. What no other board can serve comes first.
+        # Ordered sets. A cell that was begun comes first, since its next attempt stops a job that the last one
+        # left running; then what no other board can serve.
         self._queues: defaultdict[str, dict[int, None]] = defaultdict(dict)
-        for index in sorted(self._cells, key=lambda index: len(self._able[index])):
+        for index in sorted(
+            self._cells, key=lambda index: (not self._cells[index].attempt, len(self._able[index]))
+        ):
             for board in targets[self._cells[index].target]:
                 self._queues[board][index] = None
         self.boards = list(self._queues)
@@ -135,8 +138,6 @@ class Schedule:
             self._tries[index] += 1
         if self._tries[index] > self._rules.retries:
             self._end(cell, "fault", standing.lost.get(board, reason))
-        else:
-            self._queues[board][index] = self._queues[board].pop(index)
 
     def _end_stranded(self, indices: list[int]) -> list[Cell]:
         ended = []

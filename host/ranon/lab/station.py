@@ -10,7 +10,7 @@ from ranon.lab.gates import Gates, judge_cell
 from ranon.lab.schedule import Outcome
 from ranon.records.attempt import Attempt
 from ranon.records.board import BoardReport, BoardSpec
-from ranon.records.errors import BusyError, NoSuchDeviceError, RanonError, UnsuitedError
+from ranon.records.errors import BusyError, LabError, LinkError, NoSuchDeviceError, RanonError, UnsuitedError
 from ranon.records.evidence import Evidence
 from ranon.records.model import ModelInfo
 from ranon.records.observer import Observer
@@ -79,14 +79,19 @@ class Station:
         state = state_for(error.exit_status)
         if state != "fault":
             return Outcome(kind="done", state=state, reason=str(error))
-        return Outcome(kind="fault" if self._board else "unreachable", reason=str(error))
+        if not self._board:
+            return Outcome(kind="unreachable", reason=str(error))
+        # A cut link's fix is to collect the job, but the next attempt stops it.
+        return Outcome(kind="fault", reason=error.message if isinstance(error, LinkError) else str(error))
 
     def _attempt_on_board(
         self, request: RunRequest, gates: Gates, attempt: Attempt, patience_s: float, keep: pipeline.Keep
     ) -> Outcome:
-        def keep_unless_cancelled(folder: Path, evidence: Evidence, result: Result) -> None:
-            if result.status != "cancelled":
-                keep(folder, evidence, result)
+        # A stopped job's files may have been cleared off the board while they were being fetched.
+        def keep_if_whole(folder: Path, evidence: Evidence, result: Result) -> None:
+            if self._stopped or result.status == "cancelled":
+                raise LabError(f"The job on {self._name} was cancelled.")
+            keep(folder, evidence, result)
 
         subject = open_subject(request)
         board = self._board = self._board or Connection(self._name, self._spec, self._observer, hooks=True)
@@ -97,7 +102,7 @@ class Station:
             return Outcome(kind="stopped")
         purpose = f"suite {attempt.work.partition('/')[0]}: {subject.model.name}"
         with board.lease(purpose, attempt, patience_s):
-            result = pipeline.run(board, request, subject, attempt=attempt, keep=keep_unless_cancelled)
+            result = pipeline.run(board, request, subject, attempt=attempt, keep=keep_if_whole)
         return outcome_of(result, gates)
 
     def stop(self) -> None:

@@ -59,6 +59,7 @@ def worker(name: str | None, select: tuple[str, ...], allow_code: bool, **option
     host = name or socket.gethostname()
     if not re.fullmatch(r"\w[\w.-]*", host):
         raise UsageError(f"{host!r} cannot name a worker.", "Give --name with letters, digits and . _ -.")
+    suites.collect_garbage_often()
     with lab.cluster.refusals():
         asyncio.run(serve(lab.cluster, lab.shelf, host, select, Log(), allow_code=allow_code))
 

@@ -61,6 +61,7 @@ def command(
     if dry_run:
         execution.mark_impossible(suite.cells, plan, targets, specs)
         return suites.preview(suite, as_json=as_json)
+    suites.collect_garbage_often()
     with execution.sole_runner(suite.id), Terminal() as terminal:
         save_suite(suite)
         try:

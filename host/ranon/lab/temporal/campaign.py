@@ -42,14 +42,20 @@ class Campaign:
             self._stop("deadline")
         except asyncio.CancelledError:
             self._stop("cancelled")
-        if await work and not self._ending:
+        if await self._to_the_end(work) and not self._ending:
             workflow.continue_as_new(order)
         ending = self._ending or "finished"
-        await self._ask(
-            "note_news", News(suite=order.suite, ending=ending, quarantined=order.standing.quarantined)
-        )
+        news = News(suite=order.suite, ending=ending, quarantined=order.standing.quarantined)
+        await self._to_the_end(asyncio.create_task(self._ask("note_news", news)))
         if ending == "cancelled":
             raise asyncio.CancelledError
+
+    async def _to_the_end(self, task: asyncio.Task[Any]) -> Any:
+        """A cancellation that comes this late must not cut the cleaning up short."""
+        while not task.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await workflow.wait_condition(task.done)
+        return task.result()
 
     def _stop(self, ending: Ending) -> None:
         self._ending = ending

@@ -1,6 +1,8 @@
 """Reaching Temporal: its address, TLS and the API key."""
 
 import contextlib
+import functools
+import logging
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,12 +10,22 @@ from pathlib import Path
 
 from temporalio.client import Client, TLSConfig
 from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from ranon.files.text import read_text
 from ranon.records.errors import LabError, UsageError
 
 _TLS_FIX = "Check --server, the --tls options and the API key."
+
+
+@functools.cache
+def _runtime() -> Runtime:
+    """Left to itself, the SDK's core logs to stdout, in colour."""
+    logs = LoggingConfig(
+        LoggingConfig.default.filter, LogForwardingConfig(logging.getLogger("temporalio.core"))
+    )
+    return Runtime(telemetry=TelemetryConfig(logging=logs))
 
 
 @dataclass(frozen=True)
@@ -55,6 +67,7 @@ class Cluster:
                 namespace=self.namespace,
                 api_key=key,
                 tls=tls,
+                runtime=_runtime(),
                 data_converter=pydantic_data_converter,
             )
         except ValueError as error:
