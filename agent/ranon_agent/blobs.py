@@ -30,6 +30,23 @@ def sha256_of(path: str) -> str:
         return str(_absorb(hashlib.sha256(), file).hexdigest())
 
 
+def _is_unpacked_whole(path: str, tree: str) -> bool:
+    import zipfile
+    import zlib
+
+    def checksum(name: str) -> int:
+        value = 0
+        with open(os.path.join(tree, name), "rb") as file:
+            for block in iter(lambda: file.read(1 << 20), b""):
+                value = zlib.crc32(block, value)
+        return value
+
+    if not os.path.isdir(tree):
+        return True
+    with zipfile.ZipFile(path) as archive:
+        return all(each.is_dir() or checksum(each.filename) == each.CRC for each in archive.infolist())
+
+
 class Blobs:
     def __init__(self, home: Home) -> None:
         self._home = home
@@ -48,6 +65,18 @@ class Blobs:
             self._drop(sha256)
             return False
         os.utime(path, (time.time(), _VERIFIED))
+        return True
+
+    def drop_if_damaged(self, sha256: str) -> bool:
+        """Trusts no time or size: reads the blob, and what was unpacked from it."""
+        path, tree = self.path(sha256), self._home.entry("trees", sha256)
+        try:
+            if not os.path.exists(path) or (sha256_of(path) == sha256 and _is_unpacked_whole(path, tree)):
+                return False
+        except OSError as error:
+            if error.errno not in (errno.EIO, errno.ENOENT):
+                raise
+        self._drop(sha256)
         return True
 
     def received(self, sha256: str, size: int) -> int:
@@ -74,7 +103,7 @@ class Blobs:
         fcntl.flock(pin, fcntl.LOCK_SH)
         folder = self._home.entry("trees", sha256)
         if not os.path.isdir(folder):
-            scratch = f"{folder}.{os.getpid()}"
+            scratch = self._home.scratch(sha256)
             try:
                 with zipfile.ZipFile(pin) as archive:
                     for member in archive.infolist():

@@ -1,5 +1,6 @@
 """The agent's folder. All state that must outlive a process is here, shared by every version of the agent."""
 
+import contextlib
 import json
 import os
 import re
@@ -11,7 +12,8 @@ from ranon_agent.errors import Refusal
 Plain = Dict[str, Any]  # A message of the contract, for code that runs without protobuf.
 
 BUNDLE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-FOLDERS = ("agents", "run", "blobs", "partial", "trees", "cache", "jobs", "python")
+FOLDERS = ("agents", "run", "blobs", "partial", "trees", "cache", "jobs", "python", "scratch")
+WIPED = "the agent's folder was wiped, as by a reboot"
 
 
 class Home:
@@ -30,8 +32,29 @@ class Home:
             raise Refusal("INVALID_ARGUMENT", f"{name!r} cannot name an entry of {folder}")
         return os.path.join(self.root, folder, name)
 
+    def is_wiped(self) -> bool:
+        return not all(os.path.isdir(self.folder(name)) for name in FOLDERS)
+
+    def scratch(self, name: str) -> str:
+        """A place to make or take apart what must appear or vanish whole. `sweep` clears it if this process dies."""
+        return self.entry("scratch", f"{os.getpid()}.{name}")
+
+    def sweep(self) -> None:
+        for name in os.listdir(self.folder("scratch")):
+            with contextlib.suppress(OSError, ValueError):
+                if not is_alive(int(name.partition(".")[0])):
+                    remove(self.entry("scratch", name))
+
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.root).free
+
+
+def is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except (OSError, OverflowError) as error:
+        return isinstance(error, PermissionError)
+    return True
 
 
 def inside(folder: str, relative: str) -> str:

@@ -6,11 +6,12 @@ from ranon_agent.home import Home
 
 
 class JobFolder:
-    def __init__(self, home: Home, job_id: str) -> None:
-        self.root = home.entry("jobs", job_id)
+    def __init__(self, home: Home, job_id: str, *, in_scratch: bool = False) -> None:
+        self.root = home.scratch(job_id) if in_scratch else home.entry("jobs", job_id)
         self.work = self._at("work")  # Where steps run. Gone when the job ends.
         self.out = self._at("out")  # What the host fetches.
         self.note = self._at("note.json")
+        self.files = self._at("files.json")  # The blobs that it was given.
         self.progress = self._at("progress.json")
         self.outcome = self._at("outcome.json")
         self.log = self._at("supervisor.log")  # Locked for as long as the supervisor lives.

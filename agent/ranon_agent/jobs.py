@@ -9,7 +9,7 @@ from typing import Dict, List
 
 from ranon_agent import system
 from ranon_agent.errors import Refusal
-from ranon_agent.home import Home, Plain, read_json, remove, write_json
+from ranon_agent.home import WIPED, Home, Plain, files_under, read_json, remove, write_json
 from ranon_agent.job_folder import JobFolder
 from ranon_agent.launching import start_task
 
@@ -26,20 +26,23 @@ class Jobs:
 
     def folder(self, job_id: str) -> JobFolder:
         if not self.exists(job_id):
-            raise Refusal("NOT_FOUND", "the job is gone, as after a reboot that wipes the agent's folder")
+            raise Refusal("NOT_FOUND", f"the job is gone, because {WIPED}")
         return JobFolder(self._home, job_id)
 
     def start(self, job: Plain, lease_descriptor: int) -> None:
-        folder = JobFolder(self._home, job["id"])
+        folder = JobFolder(self._home, job["id"], in_scratch=True)
         os.mkdir(folder.root, 0o700)
         try:
             write_json(folder.note, job.pop("note"))
+            write_json(folder.files, job["files"])
             with open(folder.reserve, "wb") as reserve:
                 reserve.write(bytes(_RESERVE_BYTES))
             os.mkfifo(folder.events)
             os.mkfifo(folder.acks)
             with open(folder.log, "wb") as log:
                 fcntl.flock(log, fcntl.LOCK_EX)
+                made, folder = folder, JobFolder(self._home, job["id"])
+                os.rename(made.root, folder.root)
                 # The two locks travel as stdout and stderr, since sudo closes every other descriptor.
                 task = {**job, "home": self._home.root}
                 self._supervisors[job["id"]] = start_task(
@@ -59,13 +62,28 @@ class Jobs:
         if supervisor:
             supervisor.wait()
         outcome: Plain = read_json(folder.outcome)
-        if outcome:
+        is_wiped = self._home.is_wiped() or not self.exists(job_id)
+        if outcome and not is_wiped:
             return outcome
         for pid in system.best().with_variable("RANON_JOB", folder.work):
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
         remove(folder.work)
-        return {"status": "lost", "error": said or "the job was killed, or the board restarted"}
+        why = WIPED if is_wiped else said or "it was killed, or the board restarted"
+        return {"status": "lost", "error": why}
+
+    def evidence(self, job_id: str) -> List[str]:
+        """The files that it left, by its own list, so that one which has vanished is missed."""
+        folder = self.folder(job_id)
+        outcome = read_json(folder.outcome)
+        if outcome is None:
+            raise Refusal("NOT_FOUND", "the job has no outcome")
+        if "out" not in outcome:  # An earlier agent ran it.
+            return list(files_under(folder.out))
+        return [os.path.join(folder.out, name) for name in outcome["out"]]
+
+    def files(self, job_id: str) -> List[Plain]:
+        return read_json(JobFolder(self._home, job_id).files) or []
 
     def is_running(self, job_id: str) -> bool:
         try:
@@ -92,4 +110,6 @@ class Jobs:
 
     def forget(self, job_id: str) -> None:
         if not self.is_running(job_id):
-            remove(JobFolder(self._home, job_id).root)
+            with contextlib.suppress(FileNotFoundError):
+                os.rename(JobFolder(self._home, job_id).root, self._home.scratch(job_id))
+            remove(self._home.scratch(job_id))

@@ -64,7 +64,10 @@ def start_task(module: str, task: Plain, stdout: Any, stderr: Any) -> "subproces
 
 
 def receive_task() -> Plain:
-    task: Plain = json.loads(sys.stdin.buffer.read().rpartition(b"\n")[2].decode())
+    try:
+        task: Plain = json.loads(sys.stdin.buffer.read().rpartition(b"\n")[2].decode())
+    except ValueError:
+        sys.exit("the agent was killed as it handed the work over")
     return task
 
 

@@ -15,11 +15,12 @@ from ranon_agent.errors import Refusal
 from ranon_agent.fences import Attempt, Fences
 
 _POLL_S = 0.1
+_THIS_AGENT = uuid.uuid4().hex[:8]  # Begins its tokens.
 
 
 class Lease:
     def __init__(self, descriptor: int, resource: str, holder: str, ttl_s: float, attempt: Attempt) -> None:
-        self.token, self.attempt = uuid.uuid4().hex, attempt
+        self.token, self.attempt = _THIS_AGENT + uuid.uuid4().hex, attempt
         self.resource, self.holder, self.since = resource, holder, time.monotonic()
         self.descriptor = descriptor
         self.ttl_s = ttl_s
@@ -66,6 +67,10 @@ class Leases:
 
     def renew(self, token: str) -> Lease:
         lease = self.held.get(token)
+        if not token.startswith(_THIS_AGENT):
+            raise Refusal(
+                "NOT_FOUND", "the agent was killed or its folder wiped, which ended this host's lease"
+            )
         if lease is None:
             raise Refusal("PERMISSION_DENIED", "this host's lease has expired")
         if lease.expiry:

@@ -8,18 +8,35 @@ import json
 import os
 import stat
 import sys
+import threading
 from typing import Any, NoReturn
 
 MARKER = "<ranon-agent>"
+_TICK_S = 1.0
+_WIPED = "its folder was wiped just then", "Run again."
+_speaking, _done = threading.Lock(), threading.Event()
 
 
-def say(**message: Any) -> None:
-    sys.stdout.buffer.write(f"{MARKER}{json.dumps(message)}\n".encode())
-    sys.stdout.buffer.flush()
+def say(is_last: bool = False, **message: Any) -> None:
+    with _speaking:
+        if not _done.is_set():
+            sys.stdout.buffer.write(f"{MARKER}{json.dumps(message)}\n".encode())
+            sys.stdout.buffer.flush()
+        if is_last:
+            _done.set()
+
+
+def _tick() -> None:
+    """Shows the host that the link lives, however slow the board."""
+    try:
+        while not _done.wait(_TICK_S):
+            say()
+    except OSError:
+        os._exit(1)
 
 
 def give_up(problem: str, fix: str, incomplete: bool = False) -> NoReturn:
-    say(problem=problem, fix=fix, incomplete=incomplete)
+    say(is_last=True, problem=problem, fix=fix, incomplete=incomplete)
     sys.exit(1)
 
 
@@ -38,7 +55,9 @@ def _own_folder(path: str) -> str:
         what = "is a link" if stat.S_ISLNK(status.st_mode) else "belongs to another user"
         give_up(f"its folder {path} {what}", "Set RANON_AGENT_HOME on the board to a folder of your own.")
     names = os.listdir(path)
-    if names and "agents" not in names:
+    # By its name it is ours even when a wipe has taken only part of it.
+    is_ours = not names or "agents" in names or os.path.basename(path).startswith("ranon-agent")
+    if not is_ours:
         # It holds somebody's other files, which must be neither hidden nor cleaned away.
         return _own_folder(os.path.join(path, "ranon-agent"))
     os.chmod(path, 0o700)
@@ -46,14 +65,14 @@ def _own_folder(path: str) -> str:
     return path
 
 
-def _install(folder: str) -> None:
+def _install(home: str, folder: str) -> None:
     import io
     import shutil
     import zipfile
 
     say(send=True)
     content = sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(4), "big"))
-    scratch = f"{folder}.{os.getpid()}"
+    scratch = os.path.join(home, "scratch", f"{os.getpid()}.agent")
     try:
         zipfile.ZipFile(io.BytesIO(content)).extractall(scratch)
         os.rename(scratch, folder)
@@ -65,27 +84,34 @@ def _install(folder: str) -> None:
 
 
 def main(version: str) -> None:
+    say()
+    threading.Thread(target=_tick, daemon=True).start()
     home = os.path.abspath(os.path.expanduser(os.environ.get("RANON_AGENT_HOME") or _default_home()))
+    bundle = ""
     try:
         home = _own_folder(home)
         bundle = os.path.join(home, "agents", version)
         if not os.path.isdir(bundle):
-            _install(bundle)
+            _install(home, bundle)
         os.utime(bundle)
         sys.path.insert(0, bundle)
         from ranon_agent import relay
 
         connection = relay.connect(home)
     except ImportError as error:
+        if not os.path.isdir(bundle):
+            give_up(*_WIPED)
         give_up(
             f"{sys.executable} lacks part of the standard library ({error})",
             "Install the whole of Python 3 on the board, or name another one with --python.",
             incomplete=True,
         )
     except OSError as error:
+        if isinstance(error, FileNotFoundError) and bundle:
+            give_up(*_WIPED)
         give_up(
             f"it cannot write in {home} ({error.strerror})",
             "Make room there, or set RANON_AGENT_HOME on the board to another folder.",
         )
-    say(ready=True, python=sys.executable, env=dict(os.environ))
+    say(is_last=True, ready=True, python=sys.executable, env=dict(os.environ))
     relay.pump(connection)

@@ -14,7 +14,7 @@ import time
 from typing import Any, Iterator
 
 from ranon_agent.devices import canonical_resource
-from ranon_agent.home import Plain
+from ranon_agent.home import Plain, is_alive
 
 _SLOT_BYTES = 2048
 _LEASE_SLOT, _JOB_SLOT = 0, _SLOT_BYTES
@@ -107,14 +107,6 @@ def holder_of(descriptor: int) -> str:
     return str(_read(descriptor, _LEASE_SLOT, holder=str).get("holder") or "another user")
 
 
-def _is_alive(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except (OSError, OverflowError) as error:
-        return isinstance(error, PermissionError)
-    return True
-
-
 def status(resource: str) -> Plain:
     """A BoardStatus. Times are spans, since a board's calendar is often wrong."""
     with opened(resource) as descriptor:
@@ -129,7 +121,7 @@ def status(resource: str) -> Plain:
         found["held_for_s"] = now - lease["since"]
     if lease.get("until", 0.0) > now:
         found["expires_in_s"] = lease["until"] - now
-    if "pid" in job and _is_alive(job.pop("pid")):
+    if "pid" in job and is_alive(job.pop("pid")):
         found["job"] = job
     return found
 

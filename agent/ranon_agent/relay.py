@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import select
 import socket
 import sys
 import threading
@@ -13,6 +14,7 @@ from ranon_agent.home import BUNDLE, Home
 SOCKET = os.path.basename(BUNDLE) + ".sock"
 LOG = "agent.log"
 _CHUNK_BYTES = 256 * 1024
+_STARTING_S = 60.0
 
 
 def _start_agent(home: str) -> None:
@@ -45,6 +47,8 @@ def connect(home: str) -> socket.socket:
             _start_agent(home)
             connection = socket.socket(socket.AF_UNIX)
             connection.connect(SOCKET)
+    # Until the agent greets, it may be compiling its bytecode. If it ends instead, `pump` tells why.
+    select.select([connection], [], [], _STARTING_S)
     return connection
 
 

@@ -20,9 +20,10 @@ from ranon_agent import contract, holds, launching, lock_files, wire
 from ranon_agent.blobs import Blobs, Incoming
 from ranon_agent.errors import Refusal
 from ranon_agent.fences import Attempt
-from ranon_agent.home import BUNDLE, FOLDERS, Home, Plain, files_under, read_json, remove, size_of
+from ranon_agent.home import BUNDLE, FOLDERS, WIPED, Home, Plain, read_json, remove, size_of
 from ranon_agent.jobs import Jobs
 from ranon_agent.leases import Leases
+from ranon_agent.relay import SOCKET
 from ranon_agent.watch_relay import relay_watch
 
 T = TypeVar("T")
@@ -89,19 +90,29 @@ class Service:
                     await method(request, stream.send_message)
                 else:
                     await stream.send_message(await method(request) or call.reply())
-            except Refusal as refusal:
-                raise GRPCError(Status[refusal.status], str(refusal)) from None
-            except OSError as error:
-                if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                    raise GRPCError(
-                        Status.RESOURCE_EXHAUSTED, f"{self._home.root}: {error.strerror}"
-                    ) from None
-                raise GRPCError(Status.FAILED_PRECONDITION, str(error)) from None
+            except asyncio.CancelledError:  # An Exception before Python 3.8.
+                raise
+            except Exception as error:
+                raise self._explained(error) from None
             finally:
                 self._open_calls -= 1
                 self._last_call = time.monotonic()
 
         return handle
+
+    def _explained(self, error: Exception) -> Exception:
+        root = self._home.root
+        vanished = isinstance(error, FileNotFoundError) and str(error.filename).startswith(root)
+        # After a wipe anything may fail, in any way. The socket shows it even if the folder was made anew.
+        if vanished or self._home.is_wiped() or not os.path.exists(SOCKET):
+            return GRPCError(Status.NOT_FOUND, WIPED)
+        if isinstance(error, Refusal):
+            return GRPCError(Status[error.status], str(error))
+        if not isinstance(error, OSError):
+            return error
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return GRPCError(Status.RESOURCE_EXHAUSTED, f"{root}: {error.strerror}")
+        return GRPCError(Status.FAILED_PRECONDITION, str(error))
 
     async def heartbeat(self, request: wire.Empty, send: Any) -> None:
         """Any data shows that the link lives, so there is no beat while other calls are sending."""
@@ -181,6 +192,7 @@ class Service:
         pinned = self._leases.pinned()
 
         def find() -> wire.BlobList:
+            self._home.sweep()
             missing = [blob for blob in request.blobs if not self._blobs.has(blob.sha256, blob.size)]
             for blob in missing:
                 blob.offset = self._blobs.received(blob.sha256, blob.size)
@@ -236,7 +248,7 @@ class Service:
 
     async def fetch(self, request: wire.JobRef, send: Any) -> None:
         out = self._jobs.folder(request.id).out
-        for path in files_under(out):
+        for path in self._jobs.evidence(request.id):
             name = os.fsencode(os.path.relpath(path, out)).decode(errors="replace")
             with open(path, "rb") as file:
                 while True:
@@ -247,6 +259,11 @@ class Service:
 
     async def cancel(self, request: wire.JobRef) -> None:
         self._jobs.cancel(request.id)
+
+    async def verify(self, request: wire.JobList) -> wire.Damage:
+        paths = {file["sha256"]: file["path"] for job in request.jobs for file in self._jobs.files(job.id)}
+        damaged = await _in_thread(lambda: list(filter(self._blobs.drop_if_damaged, paths)))
+        return wire.Damage(paths=[paths[sha256] for sha256 in damaged])
 
     async def list_jobs(self, request: wire.Empty) -> wire.JobList:
         return wire.JobList(

@@ -41,10 +41,13 @@ class Supervisor:
             outcome = self._from_cache() or self._afresh()
         except OSError as error:
             reason = "its disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else str(error)
+            if isinstance(error, FileNotFoundError) and "/blobs/" in str(error.filename):
+                reason = "a file that it needs was wiped, or found damaged"
             outcome = {"status": "lost", "error": reason}
         lock_files.forget_job(self._lease)
         remove(folder.work)
         remove(folder.reserve)
+        outcome["out"] = [os.path.relpath(path, folder.out) for path in files_under(folder.out)]
         write_json(folder.outcome, outcome)
         hand_back(folder.root)
 

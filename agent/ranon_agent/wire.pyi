@@ -380,6 +380,12 @@ class JobList(_message.Message):
     jobs: _containers.RepeatedCompositeFieldContainer[JobRef]
     def __init__(self, jobs: _Optional[_Iterable[_Union[JobRef, _Mapping]]] = ...) -> None: ...
 
+class Damage(_message.Message):
+    __slots__ = ("paths",)
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    paths: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, paths: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class Mark(_message.Message):
     __slots__ = ("name", "time")
     NAME_FIELD_NUMBER: _ClassVar[int]

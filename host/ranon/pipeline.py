@@ -23,6 +23,7 @@ from ranon.stages.bench import BoardRun
 from ranon.stages.choose import choose
 from ranon.stages.conclude import read_evidence
 from ranon.stages.connection import Connection
+from ranon.stages.damage import rule_out_damage
 from ranon.stages.model import Subject, open_subject
 from ranon.stages.reasons import store_reasons
 from ranon.stages.reference import check_run
@@ -57,6 +58,7 @@ def run(
         if attempt:
             current.id = current.evidence.id = attempt.run_id
             current.evidence.conditions["attempt"] = attempt.number
+        keep = unless_damaged(board, current.job_ids, keep)
         try:
             _gather(current)
             current.evidence.sent_bytes, board.agent.sent_bytes = board.agent.sent_bytes, 0
@@ -65,6 +67,14 @@ def run(
             if not current.jobs or is_stored(current.id):
                 raise
             raise Interrupted(finish(board, current.evidence, current.folder, None, keep)) from None
+
+
+def unless_damaged(board: Connection, job_ids: list[str], keep: Keep = save_run) -> Keep:
+    def keep_if_sound(folder: Path, evidence: Evidence, result: Result) -> None:
+        rule_out_damage(board.agent, job_ids, result)
+        keep(folder, evidence, result)
+
+    return keep_if_sound
 
 
 def finish(
@@ -118,12 +128,13 @@ def _begun(board: Connection, request: RunRequest, subject: Subject) -> Iterator
         current = BoardRun(board, token, folder, request, subject, choice)
         try:
             yield current
+            current.forget()
         except (RanonError, KeyboardInterrupt) as error:
             # A measurement that could not be stored stays on the board, for `runs collect`.
-            if isinstance(error, Interrupted) or not (current.evidence.measurement and current.collectable):
+            is_kept = isinstance(error, Interrupted) or is_stored(current.id)
+            if is_kept or not (current.evidence.measurement and current.collectable):
                 current.forget()
             raise
-        current.forget()
 
 
 def _gather(current: BoardRun) -> None:

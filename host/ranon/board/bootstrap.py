@@ -3,20 +3,20 @@
 import contextlib
 import json
 import shlex
-import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ranon.board.bundle import agent_bundle
+from ranon.board.vigil import Vigil
 from ranon.records.errors import LabError, LinkError
 from ranon.transports.base import Process, Transport
+from ranon.transports.streams import in_background
 from ranon_agent.loader import MARKER
 
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(14, 5, -1)), "python")
 _TOO_OLD = 93
-# Python can take this long to start on a slow board's cold SD card.
-_PATIENCE_S = 30.0
+_KILLED = 128 + 9
 
 
 class NoPythonError(LabError):
@@ -48,7 +48,7 @@ def _command(pythons: Sequence[str], program_bytes: int) -> str:
 
 
 def _replies(process: Process, noise: bytearray) -> Iterator[dict[str, Any]]:
-    """The loader's lines. It says nothing after one until it is answered, so no more than that is read."""
+    """The loader's lines. It says nothing after its last until it is answered, so no more than that is read."""
     pending = b""
     while data := process.read():
         *lines, pending = (pending + data).split(b"\n")
@@ -60,11 +60,23 @@ def _replies(process: Process, noise: bytearray) -> Iterator[dict[str, Any]]:
                 noise[:] = line.strip() or noise
 
 
-def _converse(process: Process, program: bytes, board: str) -> Login:
-    noise, sent_bytes = bytearray(), 0
+def _send(process: Process, data: bytes) -> None:
     with contextlib.suppress(OSError):  # What it printed before it ended says more.
-        process.write(program)
+        process.write(data)
+
+
+def _converse(process: Process, program: bytes, board: str, vigil: Vigil) -> Login:
+    noise, sent_bytes = bytearray(), 0
+
+    def send_bundle() -> None:
+        nonlocal sent_bytes
+        content = agent_bundle().zipped()
+        sent_bytes = len(content)
+        _send(process, sent_bytes.to_bytes(4, "big") + content)
+
+    _send(process, program)
     for reply in _replies(process, noise):
+        vigil.hear()
         if reply.get("ready"):
             return Login(process, reply["python"], reply["env"], sent_bytes)
         if reply.get("no_python"):
@@ -75,15 +87,17 @@ def _converse(process: Process, program: bytes, board: str) -> Login:
         if "problem" in reply:
             kind = NoPythonError if reply.get("incomplete") else LabError
             raise kind(f"The agent cannot start on {board}: {reply['problem']}.", reply["fix"])
-        content = agent_bundle().zipped()
-        sent_bytes += len(content)
-        with contextlib.suppress(OSError):
-            process.write(len(content).to_bytes(4, "big") + content)
+        if reply.get("send"):
+            in_background(
+                send_bundle
+            )  # Packing and sending can be slow, and the ticks must be heard meanwhile.
     status = process.wait(1.0)
     if status is None or status < 0 or status == 255:
         raise LinkError(
             f"{board} stopped answering while its agent was starting.", "Check the link and try again."
         )
+    if status == _KILLED:
+        raise LinkError(f"The agent on {board} was killed as it started.", "Run again.")
     said = (
         process.stderr().strip().rpartition("\n")[2]
         or noise.decode(errors="replace")
@@ -101,15 +115,11 @@ def start_agent(transport: Transport, board: str, *, first: str | None, last: st
     bundle = agent_bundle()
     program = bundle.loader + f"\nmain({bundle.version!r})\n".encode()
     process = transport.start(_command([p for p in (first, *_PYTHONS, last) if p], len(program)))
-    timer = threading.Timer(_PATIENCE_S, process.close)
-    timer.daemon = True
-    timer.start()
     try:
-        return _converse(process, program, board)
+        with Vigil(transport, process) as vigil:
+            return _converse(process, program, board, vigil)
     except BaseException as error:
         if isinstance(error, NoPythonError):
             process.wait(5.0)  # Another command follows, which dropbear may drop if this one ends just then.
         process.close()
         raise
-    finally:
-        timer.cancel()

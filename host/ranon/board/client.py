@@ -31,6 +31,10 @@ class _PasswordNeededError(LabError):
     pass
 
 
+class GoneError(LabError):
+    """The board no longer has the job, the lease or the agent's folder."""
+
+
 def as_dict(message: Any) -> dict[str, Any]:
     return MessageToDict(message, preserving_proto_field_name=True)
 
@@ -127,6 +131,8 @@ class Agent:
                 )
             case grpc.StatusCode.PERMISSION_DENIED:
                 return LabError(f"This host's lease on {self.name} ran out while it was away.", "Run again.")
+            case grpc.StatusCode.NOT_FOUND:
+                return GoneError(f"On {self.name}, {said}.", "Run again.")
             case grpc.StatusCode.DATA_LOSS:
                 return LabError(f"On {self.name}, {said}.", "If it was being written meanwhile, run again.")
             case grpc.StatusCode.INVALID_ARGUMENT:

@@ -89,6 +89,12 @@ def cancel_job(agent: Agent, job_id: str) -> None:
     agent.call(lambda link: link["Cancel"](wire.JobRef(id=job_id)))
 
 
+def damaged_files(agent: Agent, job_ids: Iterable[str]) -> list[str]:
+    """Those of the jobs' files that are no longer as they were sent. The board drops them."""
+    jobs = wire.JobList(jobs=[wire.JobRef(id=job_id) for job_id in job_ids])
+    return list(agent.call(lambda link: link["Verify"](jobs)).paths)
+
+
 def job_notes(agent: Agent) -> dict[str, str]:
     """The jobs on the board, each with the note it was submitted with."""
     return {job.id: job.note for job in agent.call(lambda link: link["ListJobs"](wire.Empty())).jobs}

@@ -62,14 +62,19 @@ def leased(
             with contextlib.suppress(RanonError):  # Whoever next needs the link or the lease reports it.
                 agent.call(lambda link: link["Renew"](lease, timeout=_TTL_S))
 
-    lease, done = agent.call(acquire), threading.Event()
-    threading.Thread(target=renew, daemon=True).start()
-    try:
-        yield lease.token
-    finally:
+    def release() -> None:
         done.set()
         with contextlib.suppress(grpc.RpcError):  # It expires anyway.
             agent.link["Release"](lease, timeout=_RENEW_EVERY_S)
+
+    lease, done = agent.call(acquire), threading.Event()
+    try:
+        threading.Thread(target=renew, daemon=True).start()
+        yield lease.token
+        release()
+    except BaseException:  # Also Ctrl-C in the midst of releasing.
+        release()
+        raise
 
 
 def supersede(agent: Agent, attempt: Attempt) -> None:

@@ -15,11 +15,10 @@ from typing import Any
 
 import grpc
 
+from ranon.board.vigil import SILENCE_S
 from ranon.transports.base import Process
 from ranon_agent import contract, wire
 
-_SILENCE_S = 5.0
-# Before its first word the agent may be compiling its bytecode.
 _STARTING_S = 60.0
 _CHUNK_BYTES = 256 * 1024
 _OPTIONS = (
@@ -35,8 +34,6 @@ class Link:
     def __init__(self, process: Process) -> None:
         self._process = process
         self._closed = threading.Event()
-        self._allowed_s = _STARTING_S
-        self.opened = self.last_heard = time.monotonic()
         self.went_silent = False
         with (
             tempfile.TemporaryDirectory(prefix="ranon-", dir="/tmp") as private,
@@ -50,6 +47,7 @@ class Link:
             self._calls = {call.name: self._callable(call) for call in contract.calls()}
             self._heartbeat = self._calls["Heartbeat"](wire.Empty())
             self._socket = door.accept()[0]
+        self.opened = self.last_heard = time.monotonic()
         for work in (self._outward, self._inward, self._listen, self._watch):
             threading.Thread(target=self._until_it_ends, args=(work,), daemon=True).start()
 
@@ -73,7 +71,7 @@ class Link:
 
     def _inward(self) -> None:
         while data := self._process.read():
-            self.last_heard, self._allowed_s = time.monotonic(), _SILENCE_S
+            self.last_heard = time.monotonic()
             self._socket.sendall(data)
 
     def _listen(self) -> None:
@@ -82,7 +80,7 @@ class Link:
 
     def _watch(self) -> None:
         while not self._closed.wait(0.25):
-            if time.monotonic() - self.last_heard > self._allowed_s:
+            if time.monotonic() - self.last_heard > SILENCE_S:
                 self.went_silent = True
                 return
 

@@ -16,8 +16,9 @@ def _folder(kind: str, parts: tuple[str, ...]) -> Path:
         root = top = Path(getattr(platformdirs, f"user_{kind}_dir")("ranon", appauthor=False))
     folder = top.joinpath(*parts)
     try:
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Each by itself, since parents get the umask's mode, and the root may have been there already.
+        for each in (root, *(top.joinpath(*parts[:depth]) for depth in range(len(parts) + 1))):
+            each.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise LabError(
             f"Cannot make the folder {folder}: {error.strerror}.", "Set RANON_HOME to a folder you can write."

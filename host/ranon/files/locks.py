@@ -1,6 +1,7 @@
 """One process or thread at a time."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +11,7 @@ def exclusively(lock_file: Path) -> Iterator[None]:
     """Waits its turn. The kernel frees the lock when its holder dies, so none is ever stale."""
     import fcntl
 
-    with lock_file.open("ab") as file:
+    # Private, since whoever can open it can hold it.
+    with open(lock_file, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield

@@ -7,13 +7,13 @@ import platform
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from ranon.files.digests import digest_of, file_sha256
 from ranon.files.eviction import evict
 from ranon.files.home import cache_folder
+from ranon.files.scratch import scratch_folder
 from ranon.graphs.inputs import samples_sha256
 from ranon.graphs.tensor_files import load_samples, save_samples
 from ranon.graphs.tensor_sources import Array
@@ -97,7 +97,7 @@ def compute_reference(
 ) -> list[Tensors]:
     """Without a `target` to keep the outputs in, nothing is left on disk."""
     deadline_s = deadline_s or _DEADLINE_S + _DEADLINE_PER_SAMPLE_S * len(inputs.samples)
-    with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as scratch:
+    with scratch_folder() as scratch:
         feeds, results = Path(scratch, "inputs.npz"), Path(scratch, "outputs.npz")
         save_samples(feeds, inputs.samples)
         files = [str(file.absolute()) for file in (path, feeds, results, *plugins)]
@@ -107,7 +107,7 @@ def compute_reference(
                 [sys.executable, "-P", "-m", "ranon.graphs.reference_child", str(inputs.info.count), *files],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                env={**os.environ, "ORT_DISABLE_TELEMETRY": "1"},
+                env={**os.environ, "ORT_DISABLE_TELEMETRY": "1", "RANON_PARENT": str(os.getpid())},
                 timeout=deadline_s,
             )
         except subprocess.TimeoutExpired:

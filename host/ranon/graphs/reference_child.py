@@ -3,7 +3,10 @@
 When it fails, it prints the reason and writes no OUTPUTS.
 """
 
+import os
 import sys
+import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +54,15 @@ def _infer(session: Any, sample: Tensors) -> Tensors:
     return {name: value for name, value in zip(names, values, strict=True) if isinstance(value, np.ndarray)}
 
 
+def _end_with(parent: int) -> None:
+    """The parent keeps the deadline, so without it a model that never ends would run for ever."""
+    while os.getppid() == parent:
+        time.sleep(1.0)
+    os._exit(1)
+
+
 def main(count: str, model: str, inputs: str, outputs: str, *plugins: str) -> int:
+    threading.Thread(target=_end_with, args=(int(os.environ["RANON_PARENT"]),), daemon=True).start()
     onnxruntime.disable_telemetry_events()
     notes: list[str] = []
     results: list[Tensors] = []

@@ -127,4 +127,5 @@ def judge_gate(require: str | None, verdict: Verdict | None) -> Finding | None:
     if require is None or verdict in (None, "full") or (require, verdict) == ("any", "partial"):
         return None
     kind = findings.GATE_UNPROVEN if verdict == "unproven" else findings.GATE_FAILED
-    return kind(f"--require {require} was asked for, and the verdict is {verdict}.")
+    fix = "Name an accelerator with --device, or leave out --require." if verdict == "cpu" else None
+    return kind(f"--require {require} was asked for, and the verdict is {verdict}.", fix)

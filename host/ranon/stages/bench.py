@@ -55,7 +55,7 @@ class BoardBench(Bench):
         self.id = new_run_id()
         self.jobs: list[JobEvidence] = []
         self._connection, self._agent, self._token = connection, connection.agent, token
-        self._job_ids: list[str] = []
+        self.job_ids: list[str] = []
 
     def _timeout_s(self, job: Job) -> float:
         return _MEASURE_TIMEOUT_S
@@ -64,9 +64,9 @@ class BoardBench(Bench):
         return write_note(self._agent.attachment.resource, None)
 
     def submit(self, job: Job) -> JobEvidence:
-        job_id = f"{self.id}.{len(self._job_ids):03}.{job.name}"
+        job_id = f"{self.id}.{len(self.job_ids):03}.{job.name}"
         files = send_files(self._agent, self._token, job.files)
-        self._job_ids.append(job_id)
+        self.job_ids.append(job_id)
         folder = job_folder(self.folder, job.name)
         own_sensors = () if self.report.board.bridge else JOB_SENSORS
         try:
@@ -100,7 +100,7 @@ class BoardBench(Bench):
         """Clears the jobs off the board. Over a broken link they stay, for `runs collect`."""
         if not self._agent.link.is_closed:
             with contextlib.suppress(RanonError):
-                jobs.forget_jobs(self._agent, self._job_ids)
+                jobs.forget_jobs(self._agent, self.job_ids)
 
 
 class BoardRun(BoardBench, Run):
@@ -192,11 +192,11 @@ class BoardRun(BoardBench, Run):
         if job.measured:
             at = [step.measured for step in job.steps].index(True)
             job = dataclasses.replace(job, steps=[*job.steps[:at], *self._preliminaries(), *job.steps[at:]])
-        submitted = len(self._job_ids)
+        submitted = len(self.job_ids)
         try:
             return super().submit(job)
         except LinkError as error:
-            if not (job.measured and self.collectable and len(self._job_ids) > submitted):
+            if not (job.measured and self.collectable and len(self.job_ids) > submitted):
                 raise
             fix = f"The job goes on there. Get its result with: ranon runs collect {shlex.quote(self._connection.name)}"
             raise LinkError(error.message, fix) from error

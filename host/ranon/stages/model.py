@@ -47,4 +47,10 @@ def open_subject(request: RunRequest) -> Subject:
             raise UsageError(f"{flag} names {path}, which does not exist.", "Check the path.")
     reference = inspect_onnx(request.reference) if request.reference else None
     specs = reference.inputs if model.inputs is None and reference else model.inputs
-    return Subject(model, None if specs is None else inputs_for(request, specs))
+    inputs = None if specs is None else inputs_for(request, specs)
+    if request.expected and specs and not request.inputs:
+        raise UsageError(
+            "--expected cannot be met by random inputs.",
+            "Give --inputs the inputs that those outputs were made from.",
+        )
+    return Subject(model, inputs)

@@ -6,13 +6,11 @@ A run is gathered in a draft folder and appears by one rename, so it is stored w
 import contextlib
 import os
 import secrets
-import shutil
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 from ranon.files.atomic import write_atomically
 from ranon.files.home import data_folder
+from ranon.files.scratch import scratch_folder
 from ranon.records.errors import UsageError
 from ranon.records.evidence import Evidence
 from ranon.records.finding import Finding
@@ -32,13 +30,8 @@ def run_folder(run_id: str) -> Path:
     return data_folder("runs") / run_id
 
 
-@contextlib.contextmanager
-def draft() -> Iterator[Path]:
-    folder = Path(tempfile.mkdtemp(dir=data_folder("drafts")))
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+def draft() -> contextlib.AbstractContextManager[Path]:
+    return scratch_folder(data_folder("drafts"))
 
 
 def is_stored(run_id: str) -> bool:

@@ -4,12 +4,11 @@ import dataclasses
 import functools
 import math
 import os
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from ranon import pipeline
-from ranon.files.home import cache_folder
+from ranon.files.scratch import scratch_folder
 from ranon.graphs import cut_files
 from ranon.graphs.cut_steps import Steps, revive_dead_ends
 from ranon.graphs.cut_values import Values
@@ -176,7 +175,7 @@ def search(runner: Runner, case: Case, observer: Observer) -> Bisection:
     limit = case.max_runs or max(
         _USUAL_RUNS, math.ceil(math.log2(len(steps.row) or 1)) + _RUNS_BESIDE_HALVING
     )
-    with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as scratch:
+    with scratch_folder() as scratch:
         (folder := Path(scratch, "pieces")).mkdir()
         values = Values(steps, samples, reference.of_piece, Path(scratch))
         trials = Trials(

@@ -5,12 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ranon import pipeline
+from ranon.board.client import GoneError
 from ranon.board.jobs import await_job, forget_jobs, job_notes
 from ranon.records.errors import RanonError
 from ranon.records.evidence import Evidence
 from ranon.records.model import Inputs
 from ranon.records.result import Result
 from ranon.stages.connection import Connection
+from ranon.stages.damage import DamagedError
 from ranon.stages.model import inputs_for
 from ranon.stages.notes import Note, read_note
 from ranon.store.runs import draft, is_stored, job_folder
@@ -39,16 +41,16 @@ def _same_inputs(evidence: Evidence) -> Inputs | None:
     return None
 
 
-def _finish(board: Connection, evidence: Evidence, job_ids: list[str], *, is_own: bool) -> Result | None:
+def _finish(board: Connection, evidence: Evidence, job_ids: list[str], *, is_own: bool) -> Result:
     with draft() as folder:
         for job_id in job_ids:
             name = job_id.rpartition(".")[2]
             evidence.jobs.append(await_job(board.agent, job_id, name, job_folder(folder, name)))
         if evidence.measurement or evidence.jobs[-1].status not in ("ok", "lost"):
-            return pipeline.finish(board, evidence, folder, _same_inputs(evidence) if is_own else None)
-    why = evidence.jobs[-1].error or "its host left before the measurement began"
-    board.observer.notice(f"Run {evidence.id} of {evidence.model.name} has no result: {why}. Run it again.")
-    return None
+            inputs = _same_inputs(evidence) if is_own else None
+            return pipeline.finish(board, evidence, folder, inputs, pipeline.unless_damaged(board, job_ids))
+    why = evidence.jobs[-1].error
+    raise GoneError(f"Its job was lost: {why}." if why else "Its host left before the measurement began.")
 
 
 def collect(board: Connection) -> Iterator[Result]:
@@ -60,7 +62,11 @@ def collect(board: Connection) -> Iterator[Result]:
         for note, job_ids in _left_on(board):
             result = None
             if note.evidence and not is_stored(note.evidence.id):
-                result = _finish(board, note.evidence, job_ids, is_own=note.is_own)
+                try:
+                    result = _finish(board, note.evidence, job_ids, is_own=note.is_own)
+                except (GoneError, DamagedError) as error:  # It must not stand in the way of the others.
+                    run = f"Run {note.evidence.id} of {note.evidence.model.name}"
+                    board.observer.notice(f"{run} has no result. {error.message} Run it again.")
             if note.is_own or not note.evidence:
                 forget_jobs(board.agent, job_ids)
             if result:

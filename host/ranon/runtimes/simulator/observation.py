@@ -1,6 +1,5 @@
 """What only running the float model can tell: the ranges of its tensors, and types that inference missed."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import numpy as np
 from onnx import helper
 
 from ranon.files.digests import file_sha256
-from ranon.files.home import cache_folder
+from ranon.files.scratch import scratch_folder
 from ranon.graphs.reference import NoReferenceError, reference_outputs
 from ranon.graphs.rules.graph import Graph, Tensor
 from ranon.records.errors import ModelError
@@ -28,7 +27,7 @@ def _whole(graph: Graph) -> PartModel:
 
 def _run(model: PartModel, inputs: Inputs, count: int) -> list[Tensors]:
     some = Inputs(inputs.info.model_copy(update={"count": count}), inputs.samples[:count])
-    with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as scratch:
+    with scratch_folder() as scratch:
         path = Path(scratch, "observed.onnx")
         size = path.write_bytes(model.serialized())
         info = ModelInfo(name=path.name, sha256=file_sha256(path), format="onnx", size_bytes=size)

@@ -3,12 +3,11 @@
 import math
 import re
 import struct
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ranon.files.home import cache_folder
+from ranon.files.scratch import scratch_folder
 from ranon.files.text import decode_text
 from ranon.graphs.onnx_file import inspect_onnx
 from ranon.records.errors import UsageError
@@ -99,7 +98,7 @@ def measure_scales(source: "onnx.ModelProto", inputs: Inputs) -> dict[str, float
         model.graph.node.append(onnx.helper.make_node("Abs", [single], [magnitude]))
         model.graph.node.append(onnx.helper.make_node("ReduceMax", [magnitude], [peak], keepdims=0))
         model.graph.output.append(onnx.helper.make_tensor_value_info(peak, onnx.TensorProto.FLOAT, []))
-    with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as scratch:
+    with scratch_folder() as scratch:
         path = Path(scratch, "ranges.onnx")
         onnx.save(model, path)
         try:

@@ -2,12 +2,12 @@
 
 import json
 import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from ranon.files.digests import file_sha256
 from ranon.files.home import cache_folder
+from ranon.files.scratch import scratch_folder
 from ranon.records.model import ModelInfo
 
 FORMAT = "tensorrt"
@@ -59,7 +59,7 @@ def bare_engine(path: Path, model: ModelInfo) -> Path:
         return path
     bare = cache_folder("tensorrt") / f"{model.sha256}.engine"
     if not bare.exists():
-        with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as scratch:
+        with scratch_folder() as scratch:
             with path.open("rb") as source, Path(scratch, "bare").open("wb") as target:
                 source.seek(offset)
                 shutil.copyfileobj(source, target)
