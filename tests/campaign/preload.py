@@ -1,0 +1,24 @@
+"""Imported once by the process that hosts are forked from: what every `ranon run` would load."""
+
+import importlib
+
+from ranon.records.base import Record
+from ranon.runtimes.registry import all_runtimes
+
+for name in (
+    "numpy.ma",
+    "numpy.random",
+    "onnx",
+    "ranon.cli.commands.run",
+    "ranon.cli.head_start",
+    "ranon.cli.main",
+    "ranon.cli.results",
+    "ranon.transports.ssh.builtin",
+    "ranon.transports.ssh.transport",
+    "ranon.workflows.collect",
+    "ranon.workflows.run_each",
+):
+    importlib.import_module(name)
+all_runtimes()
+for record in Record.__subclasses__():
+    record.model_rebuild()
