@@ -88,9 +88,7 @@ def _converse(process: Process, program: bytes, board: str, vigil: Vigil) -> Log
             kind = NoPythonError if reply.get("incomplete") else LabError
             raise kind(f"The agent cannot start on {board}: {reply['problem']}.", reply["fix"])
         if reply.get("send"):
-            in_background(
-                send_bundle
-            )  # Packing and sending can be slow, and the ticks must be heard meanwhile.
+            in_background(send_bundle)  # The ticks must be heard meanwhile.
     status = process.wait(1.0)
     if status is None or status < 0 or status == 255:
         raise LinkError(

@@ -15,7 +15,7 @@ from typing import Any
 
 import grpc
 
-from ranon.board.vigil import SILENCE_S
+from ranon.board.vigil import SILENCE_S, quiet_spans
 from ranon.transports.base import Process
 from ranon_agent import contract, wire
 
@@ -79,8 +79,8 @@ class Link:
             pass
 
     def _watch(self) -> None:
-        while not self._closed.wait(0.25):
-            if time.monotonic() - self.last_heard > SILENCE_S:
+        for quiet_s in quiet_spans(lambda: self.last_heard, self._closed):
+            if quiet_s >= SILENCE_S:
                 self.went_silent = True
                 return
 

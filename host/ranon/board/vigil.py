@@ -1,8 +1,8 @@
-"""Tells a board that is slow to start its agent from a link that has gone silent."""
+"""Tells a slow board, or a stalled host, from a link that has gone silent."""
 
 import contextlib
 import threading
-import time
+from collections.abc import Callable, Iterator
 from typing import Self
 
 from ranon.records.errors import RanonError
@@ -12,7 +12,17 @@ from ranon.transports.base import Process, Transport
 _FIRST_WORD_S = 30.0
 _IN_ALL_S = 120.0
 _ASK_AFTER_S = 2.0
+_LOOK_S = 0.25
 SILENCE_S = 5.0
+
+
+def quiet_spans(last_word: Callable[[], float], over: threading.Event) -> Iterator[float]:
+    """For how long `last_word` has not changed. Looks are counted, so that a host that stalls blames no link."""
+    word, quiet_s = last_word(), 0.0
+    while not over.wait(_LOOK_S):
+        before, word = word, last_word()
+        quiet_s = quiet_s + _LOOK_S if word == before else 0.0
+        yield quiet_s
 
 
 class Vigil:
@@ -20,13 +30,11 @@ class Vigil:
 
     def __init__(self, transport: Transport, process: Process) -> None:
         self._transport, self._process = transport, process
-        self._began = time.monotonic()
-        self._heard: float | None = None
-        self._asked: float | None = None
+        self._heard = 0
         self._answered, self._over = threading.Event(), threading.Event()
 
     def hear(self) -> None:
-        self._heard = time.monotonic()
+        self._heard += 1
 
     def _ask(self) -> None:
         """Before Python runs, only the server can answer. It does so by starting a command, or by refusing."""
@@ -36,21 +44,17 @@ class Vigil:
             self._answered.set()
             self._over.wait()
 
-    def _deadline(self) -> float:
-        if self._heard:
-            return min(self._heard + SILENCE_S, self._began + _IN_ALL_S)
-        if self._asked and not self._answered.is_set():
-            return self._asked + SILENCE_S
-        return self._began + _FIRST_WORD_S
-
     def _watch(self) -> None:
-        while not self._over.wait(0.25):
-            if time.monotonic() > self._deadline():
-                return self._process.close()
-            if not (self._heard or self._asked) and time.monotonic() > self._began + _ASK_AFTER_S:
-                self._asked = time.monotonic()
-                threading.Thread(target=self._ask, daemon=True).start()
-        return None
+        for looks, quiet_s in enumerate(quiet_spans(lambda: self._heard, self._over)):
+            if self._heard:
+                allowed_s = SILENCE_S
+            else:
+                allowed_s = _FIRST_WORD_S if self._answered.is_set() else _ASK_AFTER_S + SILENCE_S
+                if quiet_s == _ASK_AFTER_S:
+                    threading.Thread(target=self._ask, daemon=True).start()
+            if quiet_s >= allowed_s or looks * _LOOK_S > _IN_ALL_S:
+                self._process.close()
+                return
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._watch, daemon=True).start()
