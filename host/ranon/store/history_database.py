@@ -74,6 +74,8 @@ def with_history(work: Callable[[sqlite3.Connection], T], *, wait_s: float | Non
     """
     path = data_folder() / DATABASE_FILE
     for _ in range(2):
+        with contextlib.suppress(OSError):  # SQLite would make it readable by all.
+            path.touch(0o600, exist_ok=False)
         try:
             return _using(path, work, WAIT_S if wait_s is None else wait_s)
         except _LaterReleaseError:
