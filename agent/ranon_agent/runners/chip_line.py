@@ -1,4 +1,4 @@
-"""The bridge's end of the firmware's protocol (docs/firmware.md). Every wait has a deadline."""
+"""The bridge's end of the firmware's protocol (deploy/firmware/README.md). Every wait has a deadline."""
 
 import binascii
 import re

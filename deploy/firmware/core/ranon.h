@@ -1,4 +1,4 @@
-/* The firmware core, and what it needs from a port and from a model. docs/firmware.md gives the protocol.
+/* The firmware core, and what it needs from a port and from a model. ../README.md gives the protocol.
  *
  * On a C28x, char and int are both 16 bits wide and there is no uint8_t. So the core holds an octet in the
  * low bits of a wider type, never looks at memory as bytes, and counts in uint32_t.
@@ -25,7 +25,7 @@ void ranon_port_send(uint16_t octet); /* Returns once it has left, so that sendi
 uint32_t ranon_port_cycles(void); /* Counts up, and wraps at 2^32. */
 void ranon_port_guard_start(void);
 uint16_t ranon_port_guard_expired(void); /* 2^32 cycles have passed since the guard was started. */
-void ranon_port_acknowledge_npu(void);
+void ranon_port_enable_npu(void); /* From now on, each NPU interrupt calls ranon_npu_interrupt. */
 
 /* The model. */
 enum ranon_type { RANON_INT8, RANON_UINT8, RANON_INT16, RANON_INT32, RANON_FLOAT32 };
@@ -41,11 +41,12 @@ extern const char ranon_model_hash[];
 extern const uint16_t ranon_model_counts_interrupts;
 void ranon_model_init(void);
 int32_t ranon_model_start(void); /* 0 unless it failed. */
+void ranon_model_continue(void); /* Acknowledges an NPU interrupt, and starts the next layer. */
 uint16_t ranon_model_finished(void);
 
 /* The core. */
 void ranon_boot(void);
 void ranon_take(uint16_t octet);
-void ranon_npu_interrupt(void); /* The model's handler calls this to acknowledge each NPU interrupt. */
+void ranon_npu_interrupt(void);
 
 #endif

@@ -7,7 +7,7 @@ static volatile uint32_t interrupts;
 void ranon_npu_interrupt(void)
 {
     interrupts++;
-    ranon_port_acknowledge_npu();
+    ranon_model_continue();
 }
 
 /* Right for as long as it is asked once in each turn of the cycle counter. */

@@ -11,9 +11,11 @@ struct tvmgen_default_outputs {
     void *tensors[RANON_OUTPUT_COUNT];
 };
 int32_t tvmgen_default_run(struct tvmgen_default_inputs *, struct tvmgen_default_outputs *);
+void tvmgen_default_IRQHandlerHelper(void);
 void TI_NPU_init(void);
 extern volatile int32_t tvmgen_default_finished;
 
+const uint16_t ranon_model_counts_interrupts = RANON_COUNTS_INTERRUPTS;
 static struct tvmgen_default_inputs inputs;
 static struct tvmgen_default_outputs outputs;
 
@@ -34,6 +36,22 @@ int32_t ranon_model_start(void)
     tvmgen_default_finished = 0;
 #endif
     return tvmgen_default_run(&inputs, &outputs);
+}
+
+/* The linker sends the library here when it installs its handler, which does nothing but call the helper.
+ * Counting calls of the helper would not do: the library also calls it once to begin, with or without an NPU.
+ */
+void ranon_npu_register(void (*handler)(void))
+{
+    (void)handler;
+    ranon_port_enable_npu();
+}
+
+void ranon_model_continue(void)
+{
+#if RANON_COUNTS_INTERRUPTS
+    tvmgen_default_IRQHandlerHelper();
+#endif
 }
 
 uint16_t ranon_model_finished(void)

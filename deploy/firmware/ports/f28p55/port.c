@@ -86,7 +86,13 @@ uint16_t ranon_port_guard_expired(void)
     return CPUTimer_getTimerOverflowStatus(GUARD);
 }
 
-void ranon_port_acknowledge_npu(void)
+static __interrupt void npu_finished(void)
 {
-    Interrupt_clearACKGroup(INTERRUPT_ACK_GROUP9);
+    ranon_npu_interrupt();
+}
+
+void ranon_port_enable_npu(void)
+{
+    Interrupt_register(INT_NPU, npu_finished);
+    Interrupt_enable(INT_NPU);
 }

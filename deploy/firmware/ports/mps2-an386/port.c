@@ -1,4 +1,4 @@
-/* The Cortex-M3 that `qemu-system-arm -M mps2-an385` emulates. It has no NPU: a model may play one on line 31. */
+/* The Cortex-M4 that `qemu-system-arm -M mps2-an386` emulates. It has no NPU: a model may play one on line 31. */
 #include "ranon.h"
 
 struct uart {
@@ -12,18 +12,19 @@ struct timer {
 #define CLOCK ((struct timer *)0x40000000)
 #define GUARD ((struct timer *)0x40001000)
 #define NVIC_ENABLE (*(volatile uint32_t *)0xE000E100)
+#define COPROCESSORS (*(volatile uint32_t *)0xE000ED88)
 
+enum { FPU_ON = 0xF << 20 };
 enum { TX_FULL = 1, RX_FULL = 2 };
 enum { TX_ON = 1, RX_ON = 2, RX_INTERRUPT_ON = 8 };
 enum { TIMER_ON = 1, TIMER_FLAG_ON = 8 };
 enum { FIRST_LINE = 16, RX_LINE = 0, NPU_LINE = 31 };
 
-const char ranon_port_chip[] = "mps2-an385";
+const char ranon_port_chip[] = "mps2-an386";
 const uint16_t ranon_port_is_emulated = 1;
 const uint32_t ranon_port_clock_hz = 25000000;
 
 extern uint32_t data_load[], data_start[], data_end[], bss_end[], stack_top[];
-extern void mps2_npu_handler(void) __attribute__((weak));
 int main(void);
 
 void reset(void)
@@ -31,6 +32,7 @@ void reset(void)
     const uint32_t *stored = data_load;
     for (volatile uint32_t *word = data_start; word < bss_end; word++)
         *word = word < data_end ? *stored++ : 0;
+    COPROCESSORS |= FPU_ON;
     main();
 }
 
@@ -47,7 +49,7 @@ static void received(void)
 
 __attribute__((section(".vectors"), used)) static void (*const vectors[])(void) = {
     (void (*)(void))stack_top, reset, halt, halt,
-    [FIRST_LINE + RX_LINE] = received, [FIRST_LINE + NPU_LINE] = mps2_npu_handler,
+    [FIRST_LINE + RX_LINE] = received, [FIRST_LINE + NPU_LINE] = ranon_npu_interrupt,
 };
 
 static void start_timer(struct timer *timer)
@@ -61,7 +63,7 @@ void ranon_port_init(void)
 {
     UART->divider = ranon_port_clock_hz / 115200;
     UART->control = TX_ON | RX_ON | RX_INTERRUPT_ON;
-    NVIC_ENABLE = 1u << RX_LINE | 1u << NPU_LINE;
+    NVIC_ENABLE = 1u << RX_LINE;
     start_timer(CLOCK);
 }
 
@@ -99,6 +101,7 @@ uint16_t ranon_port_guard_expired(void)
     return GUARD->expired & 1;
 }
 
-void ranon_port_acknowledge_npu(void)
+void ranon_port_enable_npu(void)
 {
+    NVIC_ENABLE = 1u << NPU_LINE;
 }

@@ -1,0 +1,43 @@
+"""serial://PORT?target=f28p55, where PORT is a path, an XDS110's serial number, or `auto`."""
+
+import glob
+import re
+from urllib.parse import parse_qsl, unquote
+
+from ranon.records.board import BoardSpec
+from ranon.records.errors import UsageError
+from ranon.runtimes.tinpu import chip
+
+SCHEME = "serial://"
+_FORM = f"Write it as serial://PORT?target={chip.TARGET}, where PORT is a path, an XDS110 serial number or auto."
+_PROBE_PORT = "/dev/serial/by-id/usb-Texas_Instruments_XDS110*_{serial}-if{interface}"
+
+
+def _port(address: str) -> str:
+    port, _, query = address.removeprefix(SCHEME).partition("?")
+    settings = dict(parse_qsl(query.removesuffix("/"), keep_blank_values=True))
+    target = settings.pop("target", None)
+    if not target:
+        raise UsageError(f"{address} does not say which chip is on the port.", _FORM)
+    if target.strip().lower() != chip.TARGET:
+        raise UsageError(f"There is no serial target {target}.", _FORM)
+    if settings:
+        raise UsageError(f"A serial address has no setting {next(iter(settings))}.", _FORM)
+    port = unquote(port).removesuffix("/") or "auto"
+    if re.fullmatch(r"(?i)COM\d+", port):
+        raise UsageError(f"{port} is a port of Windows.", "Attach the probe to WSL with usbipd, and use `auto`.")
+    port = f"/{port}" if port.startswith("dev/") else f"/dev/{port}" if port.startswith(("tty", "cu.")) else port
+    if not port.isprintable() or not (port.startswith("/") or re.fullmatch(r"[A-Za-z0-9.-]+", port)):
+        raise UsageError(f"{address} names no port.", _FORM)
+    return port
+
+
+def port_plan(spec: BoardSpec) -> dict[str, str]:
+    """How the bridge finds the port. Of a probe's two, interface 00 is the chip's."""
+    port, root = _port(spec.address), glob.escape((spec.sysroot or "").rstrip("/"))
+    own = root + _PROBE_PORT.format(serial="*" if port == "auto" else port, interface="00")
+    return {
+        "port": port,
+        "pattern": glob.escape(port) if port.startswith("/") else own,
+        "probe_ports": root + _PROBE_PORT.format(serial="*", interface="??"),
+    }

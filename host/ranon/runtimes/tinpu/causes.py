@@ -1,0 +1,133 @@
+"""Why the NPU stayed unused. The causes stack, so they come in the order in which each hides the next."""
+
+import dataclasses
+from collections.abc import Iterator
+from itertools import pairwise
+
+from ranon.records.base import nearest
+from ranon.records.finding import Finding
+from ranon.records.units import counted
+from ranon.runtimes.known_errors import excerpt
+from ranon.runtimes.tinpu import findings
+from ranon.runtimes.tinpu.modelmaker import DEFAULT_PRESET, PRESETS, SOFT_PRESET, Config
+from ranon.runtimes.tinpu.placement import Files
+
+_DENSE_OPS = ("qnn.dense", "nn.dense", "nn.matmul", "nn.contrib_dense_pack")
+_NAMES_SHOWN = 3
+# The rules that have a cause of their own here.
+_OWN_RULES = ("fc-rank", "fc-inputs", "fc-on-cpu")
+
+
+def _task_cause(files: Files) -> Iterator[Finding]:
+    config, log = files.config, files.log
+    if (config and config.effective_preset != DEFAULT_PRESET) or (not config and files.hard):
+        return
+    task = (config and config.task) or (log and log.task) or ""
+    version = log.version if log else None
+    if "forecasting" in task:
+        yield findings.SOFT_TASK(f"The task is {task}, whose default preset is fixed to type=soft.")
+    elif "regression" in task and not files.hard and (version or "") < "01_04":
+        yield findings.SOFT_TASK(f"The task is {task}, whose default preset is type=soft before ModelMaker 1.4.")
+
+
+def _config_causes(config: Config) -> Iterator[Finding]:
+    if config.preset == SOFT_PRESET:
+        yield findings.SOFT_PRESET(f"{config.name} asks for {SOFT_PRESET}.")
+    for key, line, right in config.ignored:
+        message = f"{config.name}, line {line}: ModelMaker never reads {key}, and gives no warning."
+        yield findings.IGNORED_KEY(message, f"Write it as `{right}`.")
+    if config.preset and config.preset not in PRESETS:
+        message = f"There is no preset {config.preset}, so {DEFAULT_PRESET} is used."
+        yield findings.IGNORED_KEY(message, nearest(config.preset, list(PRESETS)))
+    if config.quantization not in ("2", "2.0"):
+        state = "is absent, and so 0" if config.quantization is None else f"is {config.quantization}"
+        yield findings.QUANTIZATION_SETTING(
+            f"training.quantization {state}. Unless it is 2, type=hard silently becomes type=soft."
+        )
+
+
+def log_form(files: Files) -> str | None:
+    ops = set(files.log.ops) if files.log else set()
+    if ops & {"floor", "right_shift"} or (files.log and files.log.hard and files.log.patterns):
+        return "tinpu"
+    if ops & {"qnn.quantize", "qnn.requantize"}:
+        return "qdq"
+    return "float" if files.log and files.log.is_whole and ops & {*_DENSE_OPS, "nn.conv2d"} else None
+
+
+def _form_cause(files: Files) -> Iterator[Finding]:
+    form = files.model.facts["form"] if files.model else log_form(files)
+    if form == "qdq":
+        how = "The model is" if files.model else "qnn.quantize or qnn.requantize in the log shows that the model is"
+        yield findings.WRONG_FORM(f"{how} quantized in the generic QDQ form, which matches no pattern of the NPU.")
+    elif form == "float":
+        yield findings.WRONG_FORM("The model is in floating point, and the NPU computes only in integers.")
+
+
+def _breaking(files: Files, rule: str) -> str:
+    """The model's layers that break a rule, with their numbers."""
+    decisions = files.model.decisions if files.model else {}
+    named = [
+        f"{node.name}: {breach.detail}"
+        for node, decision in decisions.items()
+        for breach in decision.breaches
+        if breach.rule and breach.rule.id == rule and breach.outcome == "fallback"
+    ]
+    return "; ".join(named[:_NAMES_SHOWN]) + ("; and more" if len(named) > _NAMES_SHOWN else "")
+
+
+def _dense_causes(files: Files) -> Iterator[Finding]:
+    log, dense = files.log, [one.place for one in files.routines if one.op == "fullyConnected"]
+    order = [name for name, _ in log.steps if name != "cast"] if log else []
+    reshaped = sum(first in _DENSE_OPS and second == "reshape" for first, second in pairwise(order))
+    if layers := _breaking(files, "fc-rank"):
+        yield findings.DENSE_RANK(f"Dense layers on more than two dimensions do not match the FC pattern. {layers}.")
+    elif reshaped:
+        yield findings.DENSE_RANK(
+            f"A reshape parts {counted(reshaped, 'dense layer')} from the bias, so the FC pattern does not match. "
+            "That comes of a Linear on a tensor of more than two dimensions."
+        )
+    if layers := _breaking(files, "fc-inputs"):
+        yield findings.DENSE_SIZE(f"A dense layer needs 16 inputs with 8-bit weights, and 8 with 4-bit. {layers}.")
+    ops = {*order, *log.patterns, *log.operators} if log else set()
+    if "cpu" in dense:
+        yield findings.DENSE_ON_CPU(
+            f"mod.a calls the CPU routine TINIE_fullyConnected for {counted(dense.count('cpu'), 'dense layer')}."
+        )
+    elif "npu" not in dense and (ops & {"FC", *_DENSE_OPS} or _breaking(files, "fc-on-cpu")):
+        yield findings.DENSE_ON_CPU(
+            "By default a dense layer runs on the CPU even when it matches, and the log still marks it FC [X]."
+        )
+
+
+def _refusals(files: Files) -> Iterator[Finding]:
+    for refusal in files.log.refusals if files.log else ():
+        is_vague = not refusal.reason or "only supports certain" in refusal.reason
+        why = "It gives no particular reason" if is_vague else excerpt(refusal.reason)
+        config = f" ({excerpt(refusal.config)})" if refusal.config else ""
+        yield findings.LAYER_REFUSED(f"The compiler refused a layer of kind {refusal.kind}{config}. {why}.")
+
+
+def _other_rules(files: Files) -> list[Finding]:
+    """What `ranon check` would add. In a float or QDQ model, the biases and activations are not yet telling."""
+    if not files.model:
+        return []
+    from ranon.graphs.rules.summary import rule_findings
+    from ranon.judge.findings import LAYER_FALLBACK
+
+    told = {*_OWN_RULES, *(() if files.model.facts["form"] == "tinpu" else ("tinpu-form", "operator"))}
+    decisions = {
+        node: dataclasses.replace(one, breaches=[b for b in one.breaches if b.rule and b.rule.id not in told])
+        for node, one in files.model.decisions.items()
+    }
+    return rule_findings(dataclasses.replace(files.model, decisions=decisions), LAYER_FALLBACK)
+
+
+def causes_of(files: Files) -> list[Finding]:
+    found = [*_task_cause(files), *(_config_causes(files.config) if files.config else ())]
+    if files.hard is False and not (files.config and found):
+        found.append(findings.SOFT_BUILD("The build is type=soft, so nothing was offered to the NPU."))
+    found += [*_form_cause(files), *_dense_causes(files), *_refusals(files), *_other_rules(files)]
+    if files.disagreement:
+        found.append(findings.FILES_DISAGREE(files.disagreement))
+    return found

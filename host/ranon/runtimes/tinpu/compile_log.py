@@ -1,0 +1,139 @@
+"""What TI's neural network compiler prints, called directly or by ModelMaker."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+_LEVEL = r"(?:INFO|WARNING|ERROR|DEBUG|CRITICAL): ?[\w.]+ *:"
+LINE_START = re.compile(rf" *{_LEVEL}|SUCCESS:|argv:|Auto-detected |Run params |Compiled model ")
+_PREFIX = re.compile(rf"^.*?{_LEVEL}")
+_TITLE = re.compile(r"TI (NPU|Optimized Software Library) Offloading Report")
+_REFUSAL = re.compile(r"(\w+) layer NOT offloaded to TI-NPU")
+_TARGET = re.compile(r"(?:Target: |--target[= ]['\"]?)(c, ?ti-npu[^'\"]*)")
+_VERSION = re.compile(r"TinyVerse Toolchain Version: (\S+)")
+_COUNT = re.compile(r"([\w.]+)\s+(\d+)")
+_STEP = re.compile(r"([\w.]+)\s+\[\s*(X?)\s*\]")
+_MEMORY = re.compile(r"(Code|RO Data|RW Data|Total):\s*([\d,]+) bytes")
+_TASK = re.compile(r"task_category='(\w+)'")
+_FAILURE = re.compile(r"Cross Compiler path is invalid.*|(?:[\w.]*Error): .+|.*\berror(?: #[\w-]+)?: .+")
+_SIGNS = ("Offloading Report", "offloaded to TI-NPU", "ti_mcu_nnc", "TinyVerse Toolchain", "Target: c, ti-npu")
+# What a run prints at most once, in order. One that does not come after the last begins another run.
+_MILESTONES = ("argv: [", "Toolchain Version", "Target: c", "Offloading Report", "TOPOLOGICAL", "Memory Usage")
+_TABLES = {"Layer Patterns Offloaded": "patterns", "Operators not Offloaded": "operators"}
+_CONFIG_PARTS = {
+    "input": r"input (\[[\d, ]+\])",
+    "output": r"output (\[[\d, ]+\])",
+    "kernel": r"kernel (\[[\d, ]+\])",
+    "strides": r"strides (\[[\d, ]+\])",
+    "padding": r"padding (\[[\d, ()]+\])",
+}
+
+
+@dataclass
+class Refusal:
+    kind: str
+    config: str = ""
+    reason: str = ""
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        found = {name: re.search(pattern, self.config) for name, pattern in _CONFIG_PARTS.items()}
+        brackets = str.maketrans("()", "[]")
+        parts = {name: json.loads(match[1].translate(brackets)) for name, match in found.items() if match}
+        return {"layer": self.kind, **parts, "reason": self.reason or None}
+
+
+@dataclass
+class CompileLog:
+    runs: int = 1
+    version: str | None = None
+    target: str | None = None
+    task: str | None = None
+    hard: bool | None = None
+    patterns: dict[str, int] = field(default_factory=dict)
+    operators: dict[str, int] = field(default_factory=dict)
+    steps: list[tuple[str, bool]] = field(default_factory=list)  # Each layer in order, and whether it has [X].
+    seen: set[str] = field(default_factory=set)  # The headings and ends of tables that were there.
+    refusals: list[Refusal] = field(default_factory=list)
+    memory: dict[str, int] = field(default_factory=dict)
+    failure: str | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        """The view runs from input to output, and has no fewer layers than the tables count."""
+        counted = sum(self.patterns.values()) + sum(self.operators.values())
+        return {"Input", "Output"} <= self.seen and len(self.steps) >= counted
+
+    @property
+    def ops(self) -> list[str]:
+        """What stayed on the CPU."""
+        return [name for name, marked in self.steps if not marked] or list(self.operators)
+
+
+def is_compile_log(text: str) -> bool:
+    return any(sign in text for sign in _SIGNS) and (
+        "Offloading Report" in text or re.search(rf"{_LEVEL}", text) is not None
+    )
+
+
+def _last_run(text: str) -> tuple[list[str], int]:
+    """ModelMaker appends to its log, and begins a run in the middle of the last line."""
+    lines: list[str] = []
+    reached, runs = -1, 1
+    for raw in text.splitlines():
+        line = _PREFIX.sub("", raw, count=1).strip()
+        stage = next((index for index, sign in enumerate(_MILESTONES) if sign in line), None)
+        if stage is None and reached >= _MILESTONES.index("Offloading Report") and _REFUSAL.match(line):
+            stage = _MILESTONES.index("Target: c")
+        if stage is not None:
+            if stage <= reached:
+                lines, runs = [], runs + 1
+            reached = stage
+        lines += [line] if line else []
+    return lines, runs
+
+
+def _read_refusals(lines: list[str]) -> list[Refusal]:
+    refusals = []
+    for index, line in enumerate(lines):
+        if match := _REFUSAL.match(line):
+            refusals.append(Refusal(match[1]))
+            config, reason = [*lines[index + 1 : index + 3], "", ""][:2]
+            if "layer config:" in config:
+                refusals[-1].config = config.partition("layer config:")[2].strip()
+                refusals[-1].reason = "" if _REFUSAL.match(reason) or reason.startswith("==") else reason
+    return refusals
+
+
+def _read_tables(lines: list[str], log: CompileLog) -> None:
+    table = None
+    for line in lines:
+        if line in _TABLES or line.startswith(("==", "MODEL PARTITION")):
+            table = _TABLES.get(line)
+            log.seen.add(table or "")
+        elif line in ("Input", "Output"):
+            log.seen.add(line)
+        elif step := _STEP.fullmatch(line):
+            log.steps.append((step[1], bool(step[2])))
+        elif table and (count := _COUNT.fullmatch(line)):
+            getattr(log, table)[count[1]] = int(count[2])
+        elif memory := _MEMORY.match(line):
+            log.memory[memory[1].lower().replace(" ", "_")] = int(memory[2].replace(",", ""))
+
+
+def read_compile_log(text: str) -> CompileLog:
+    lines, runs = _last_run(text)
+
+    def first(pattern: re.Pattern[str]) -> str | None:
+        return next((match[1].strip() for line in lines if (match := pattern.search(line))), None)
+
+    log = CompileLog(runs, first(_VERSION), first(_TARGET), first(_TASK), refusals=_read_refusals(lines))
+    if title := first(_TITLE):
+        log.hard = title == "NPU"
+    elif log.target and (kind := re.search(r"type=(hard|soft)", log.target)):
+        log.hard = kind[1] == "hard"
+    _read_tables(lines, log)
+    if "total" not in log.memory:
+        log.failure = next((line for line in reversed(lines) if _FAILURE.match(line[:400])), None)
+    return log

@@ -1,0 +1,108 @@
+"""mod.a: its symbols are the only proof, short of a run, that a layer is on the NPU."""
+
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+_ARCHIVE, _MEMBER_HEAD = b"!<arch>\n", 60
+_ROW = re.compile(r"^\s*\d+: [0-9a-f]+ +\w+ \w+ +\w+ +\w+ +(\w+)(?: (\S+))? *$", re.MULTILINE)
+_LAYER = re.compile(r"tvmgen_\w+?_ti_npu_(\w+?)(NHWC)?(_lib)?_(\d+)")
+_MAIN = re.compile(r"tvmgen_\w+___tvm_main__")
+
+
+@dataclass(frozen=True)
+class LibraryLayer:
+    index: int
+    op: str
+    place: Literal["npu", "cpu"] | None
+
+
+@dataclass
+class Library:
+    members: list[str] = field(default_factory=list)
+    defined: set[str] = field(default_factory=set)
+    wanted: set[str] = field(default_factory=set)  # What some member refers to, and does not itself define.
+    is_intact: bool = True
+
+    @property
+    def microcode(self) -> list[str]:
+        return sorted(name for name in self.defined if name.endswith("_INS"))
+
+    def _place(self, op: str, is_nhwc: bool, is_lib: bool) -> Literal["npu", "cpu"] | None:
+        # Every library defines the CPU's routines, so only a call to one counts.
+        calls_routine = bool({f"TINIE_{op}", f"TINIE_{op}NHWC_lib"} & self.wanted)
+        if is_lib or (calls_routine and not (is_nhwc and self.microcode)):
+            return "cpu"
+        if op == "fullyConnected" and not is_nhwc:
+            return "npu" if self.is_whole and any(name.startswith("FC") for name in self.microcode) else None
+        return "npu" if is_nhwc and self.microcode else None
+
+    @property
+    def layers(self) -> list[LibraryLayer]:
+        matches = filter(None, map(_LAYER.fullmatch, self.defined | self.wanted))
+        layers = (LibraryLayer(int(m[4]), m[1], self._place(m[1], bool(m[2]), bool(m[3]))) for m in matches)
+        return sorted(layers, key=lambda layer: (layer.index, layer.op))
+
+    @property
+    def is_whole(self) -> bool:
+        """Only then does a missing symbol prove anything."""
+        has_all = all(name in self.defined for name in self.wanted if _LAYER.fullmatch(name))
+        return self.is_intact and has_all and any(map(_MAIN.fullmatch, self.defined))
+
+    def note(self, name: str, is_defined: bool) -> None:
+        (self.defined if is_defined else self.wanted).add(name)
+
+
+def is_archive(data: bytes) -> bool:
+    return data.startswith(_ARCHIVE) and b"tvmgen_" in data
+
+
+def is_listing(text: str) -> bool:
+    return "tvmgen_" in text and any("tvmgen_" in name for _, name in _ROW.findall(text))
+
+
+def _members(data: bytes) -> Iterator[tuple[str, bytes | None]]:
+    """The content is None for a member that is cut."""
+    at = len(_ARCHIVE)
+    while at < len(data):
+        head = data[at : at + _MEMBER_HEAD]
+        name, digits = head[:16].decode(errors="replace").strip(), head[48:58].strip()
+        size, start = int(digits) if digits.isdigit() else len(data), at + _MEMBER_HEAD
+        content = data[start : start + size]
+        if bsd := re.fullmatch(r"#1/(\d+)", name):
+            name, content = content[: int(bsd[1])].decode(errors="replace").strip("\0"), content[int(bsd[1]) :]
+        yield name.rstrip("/"), content if start + size <= len(data) else None
+        at = start + size + size % 2
+
+
+def read_archive(data: bytes) -> Library:
+    from elftools.common.exceptions import ELFError
+    from elftools.construct import ConstructError
+    from elftools.elf.elffile import ELFFile
+    from elftools.elf.sections import SymbolTableSection
+
+    library = Library()
+    for name, content in _members(data):
+        if content is None:
+            library.is_intact = False
+        elif content.startswith(b"\x7fELF"):
+            library.members.append(name)
+            try:
+                tables = [s for s in ELFFile(io.BytesIO(content)).iter_sections() if isinstance(s, SymbolTableSection)]
+                for symbol in (symbol for table in tables for symbol in table.iter_symbols()):
+                    library.note(symbol.name, symbol["st_shndx"] != "SHN_UNDEF")
+            except (ELFError, ConstructError):
+                library.is_intact = False
+    return library
+
+
+def read_listing(text: str) -> Library:
+    """From `readelf -sW mod.a`."""
+    rows = _ROW.findall(text)
+    library = Library(re.findall(r"^File: .*\((.+)\)", text, re.MULTILINE))
+    library.is_intact = len(rows) == sum(map(int, re.findall(r"contains (\d+) entr", text)))
+    for section, name in rows:
+        library.note(name, section != "UND")
+    return library

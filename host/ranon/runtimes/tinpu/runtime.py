@@ -1,0 +1,78 @@
+"""The runtime of serial:// boards. The agent runs on the PC that the chip is plugged into."""
+
+from pathlib import Path
+
+from ranon.files.digests import file_sha256
+from ranon.records.board import Accelerator, Attachment, BoardFacts, BoardReport, BoardSpec, RuntimeStatus, Survey
+from ranon.records.evidence import Evidence
+from ranon.records.finding import Finding
+from ranon.records.model import ModelInfo, Tensors
+from ranon.records.reading import Reading
+from ranon.records.request import RunRequest
+from ranon.records.sensor import Sensor
+from ranon.runtimes.base import Bench, Run, Runtime
+from ranon.runtimes.harness import harness_outputs
+from ranon.runtimes.tinpu import address, chip, firmware
+
+
+class Tinpu(Runtime):
+    name = "tinpu"
+    sensors = (Sensor(name="npu.interrupts", quantity="events", device="npu", path=chip.SIMULATED_INTERRUPTS),)
+    honours = frozenset({"vendor_args"})
+
+    def attach(self, spec: BoardSpec) -> Attachment | None:
+        if not spec.address.startswith(address.SCHEME):
+            return None
+        resource = f"device:{address.port_plan(spec)['pattern']}"
+        return Attachment(spec.via or "local", sysroot=spec.sysroot, resource=resource, bridge=self.name)
+
+    def inspect(self, path: Path) -> ModelInfo | None:
+        manifest = firmware.manifest_of(path)
+        return manifest and ModelInfo(
+            name=path.name,
+            sha256=file_sha256(path),
+            format=firmware.FORMAT,
+            size_bytes=path.stat().st_size,
+            inputs=manifest.inputs,
+            outputs=manifest.outputs,
+            precision=firmware.precision_of(manifest),
+        )
+
+    def survey(self, spec: BoardSpec, facts: BoardFacts) -> Survey:
+        if not spec.address.startswith(address.SCHEME):
+            return Survey()
+        return Survey(
+            RuntimeStatus(name=self.name, available=True, note="compiles on this host, and flashes from the bridge"),
+            family="c2000",
+            target=chip.TARGET,
+            accelerators=[Accelerator(name="npu", description="TI NPU")],
+            identity={"arch": "c28x", "product": chip.PRODUCT, "cpu_count": 1, "memory_bytes": chip.RAM_BYTES},
+        )
+
+    def diagnose(self, bench: Bench) -> list[Finding]:
+        if not bench.report.board.bridge:
+            return []
+        from ranon.runtimes.tinpu.doctor import diagnose
+
+        return diagnose(bench)
+
+    def device_for(self, request: RunRequest) -> str | None:
+        manifest = firmware.manifest_of(request.model)
+        return manifest.device if manifest else None
+
+    def suits(self, model: ModelInfo, report: BoardReport, device: str) -> int:
+        fits = model.format in ("onnx", firmware.FORMAT) and device in ("cpu", "npu")
+        return 20 if fits and report.board.bridge else 0
+
+    def run(self, run: Run) -> None:
+        from ranon.runtimes.tinpu.running import run_on_chip
+
+        run_on_chip(run)
+
+    def read(self, evidence: Evidence) -> Reading:
+        from ranon.runtimes.tinpu.running import read_run
+
+        return read_run(evidence)
+
+    def outputs(self, evidence: Evidence) -> list[Tensors] | None:
+        return harness_outputs(evidence)

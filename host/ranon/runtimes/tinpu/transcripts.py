@@ -1,0 +1,76 @@
+"""What crosses the wire to a chip: DSLite's flashing, and MLPerf Tiny's serial protocol."""
+
+import re
+from statistics import fmean
+
+from ranon.files.document import Document
+from ranon.records.reading import Reading
+from ranon.records.result import Latency
+from ranon.runtimes.readers import Account
+from ranon.runtimes.tinpu.fault_findings import CORE_HALTED
+from ranon.runtimes.tinpu.faults import flash_failure
+
+_WINDOW = re.compile(
+    r"(?:m-warmup-start-(\d+)(?:(?!m-warmup-start).)*?)?m-infer-start-(\d+)((?:(?!m-infer-start).)*?)m-infer-done"
+    r"(?:(?:(?!m-ready|m-warmup|m-infer).)*?m-results-\[([^\]]*)\])?",
+    re.DOTALL,
+)
+
+
+def is_dslite_log(document: Document) -> bool:
+    signs = ("DSLite version", "Configuring Debugger (may take", "(Error -260 @", "Device is locked or not connected")
+    return any(sign in document.text for sign in signs)
+
+
+def read_dslite_log(document: Document) -> Account:
+    text = document.text
+    version = re.search(r"DSLite version (\S+)", text)
+    succeeded = bool(re.search(r"^Success\s*$|Program verification successful", text, re.MULTILINE))
+    program = re.search(r"Loading Program: (.+)", text)
+    running = "Running..." in text
+    failure = flash_failure(text)
+    reading = Reading(failure=failure, blame="lab", version=version[1] if version else None)
+    reading.facts = {
+        "program": program[1].strip() if program else None,
+        "flashed": False if failure else succeeded or None,
+        "running": running if succeeded else None,
+    }
+    if succeeded and not running and not failure:
+        reading.findings.append(CORE_HALTED("DSLite loaded the program, and did not start it."))
+    return Account(reading, completed=succeeded)
+
+
+def is_mlperf_log(document: Document) -> bool:
+    return "m-ready" in document.text and ("m-infer-" in document.text or "m-profile-" in document.text)
+
+
+def read_mlperf_log(document: Document) -> Account:
+    """The protocol does not say where the model ran, so there is no verdict."""
+    windows, each_ms, weights = [], [], []
+    for warmups, inferences, between, results in _WINDOW.findall(document.text):
+        laps = [int(lap) for lap in re.findall(r"m-lap-us-(\d+)", between)]
+        if len(laps) != 2 or not int(inferences):
+            continue
+        taken_us = (laps[1] - laps[0]) % 2**32
+        scores = [float(score) for score in results.split(",") if score.strip()]
+        each_ms.append(taken_us / int(inferences) / 1000)
+        weights.append(int(inferences))
+        windows.append(
+            {
+                "inferences": int(inferences),
+                "warmups": int(warmups) if warmups else None,
+                "duration_us": taken_us,
+                "each_us": taken_us / int(inferences),
+                "scores": scores or None,
+                "top_class": scores.index(max(scores)) if scores else None,
+            }
+        )
+    reading = Reading()
+    for name in ("model", "profile"):
+        found = re.findall(rf"m-{name}-\[([^\]\n]*)\]", document.text)
+        reading.facts[name] = found[-1] if found else None
+    reading.facts |= {"windows": windows, "errors": re.findall(r"(?<![\w-])e-\[([^\]\n]*)\]", document.text)}
+    if windows:
+        mean = fmean(each_ms, weights)
+        reading.tool_latency = Latency(basis="tool_average", scope="inference call", count=sum(weights), mean=mean)
+    return Account(reading, completed=bool(windows))
