@@ -1,6 +1,7 @@
 import os
 import shutil
 import tempfile
+from contextlib import ExitStack, closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -38,23 +39,21 @@ def built(tmp_path_factory):
         model = models.pointwise(root / "net.onnx")
         done = compile_model(make_compile_request("f28p55", model=model), root / "out", None, Observer())
     assert done.status == "ok", done.findings
-    return SimpleNamespace(model=model, folder=root / "out", image=root / "out/firmware.out", compilation=done)
+    return SimpleNamespace(
+        model=model, folder=root / "out", image=root / "out/firmware.out", compilation=done
+    )
 
 
 @pytest.fixture
-def plug(monkeypatch, request):
+def plug(monkeypatch):
     """`plug(serial)` connects a LaunchPad to this PC, which has DSLite."""
     root = Path(tempfile.mkdtemp(prefix="xds-", dir="/tmp"))  # Short, for its sockets.
-    request.addfinalizer(lambda: shutil.rmtree(root))
     install_tool(root / "bin", "DSLite", root)
     monkeypatch.setenv("PATH", f"{root / 'bin'}:{os.environ['PATH']}")
 
-    def plug_in(serial="CL850001"):
-        pad = LaunchPad(root, serial)
-        request.addfinalizer(pad.close)
-        return pad
-
-    return plug_in
+    with ExitStack() as stack:
+        yield lambda serial="CL850001": stack.enter_context(closing(LaunchPad(root, serial)))
+    shutil.rmtree(root)
 
 
 @pytest.fixture

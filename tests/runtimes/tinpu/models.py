@@ -16,7 +16,10 @@ class Tinpu:
     def add(self, op, *constants, name=None, **attributes):
         output = f"{op.lower()}{len(self.nodes)}"
         names = [f"{output}_{index}" for index in range(len(constants))]
-        self.constants |= {n: np.asarray(c, np.int64 if op == "Reshape" else np.float32) for n, c in zip(names, constants, strict=True)}
+        self.constants |= {
+            n: np.asarray(c, np.int64 if op == "Reshape" else np.float32)
+            for n, c in zip(names, constants, strict=True)
+        }
         self.nodes.append(node(op, [self.last, *names], output, name=name, **attributes))
         self.last = output
         return self
@@ -31,7 +34,9 @@ class Tinpu:
 
     def save(self, path, shape=None):
         self.add("Mul", 0.25)
-        return save_model(path, self.nodes, [tensor("signal", self.shape)], [tensor(self.last, shape)], self.constants)
+        return save_model(
+            path, self.nodes, [tensor("signal", self.shape)], [tensor(self.last, shape)], self.constants
+        )
 
 
 def pointwise(path, seed=0, batch=1):
@@ -59,4 +64,6 @@ def generic(path, *, qdq, sizes=(1, 64, 64, 1), lead=(1, 1, 1)):
         constants[f"w{index}"] = weights(*sizes[index : index + 2], seed=index)
         nodes.append(node("MatMul", [last, f"w{index}"], f"fc{index + 1}"))
         nodes.append(node("Relu", [f"fc{index + 1}"], last := f"relu{index}"))
-    return save_model(path, nodes, [tensor("x", [*lead, sizes[0]])], [tensor(last, [*lead, sizes[-1]])], constants)
+    return save_model(
+        path, nodes, [tensor("x", [*lead, sizes[0]])], [tensor(last, [*lead, sizes[-1]])], constants
+    )

@@ -50,7 +50,11 @@ def test_dense_layers_marked_as_offloaded_raise_no_interrupt_unless_forced(toolc
     with ranon.connect(pad.address, sysroot=str(pad.root)) as board:
         usual = board.run(model, iterations=2, option=PATIENT[1:])
         forced = board.run(model, iterations=2, option=[*PATIENT[1:], "hardware_fc=true"])
-    assert (usual.verdict, usual.activity["npu"].state, usual.facts["offloaded"]) == ("none", "idle", {"FC": 2})
+    assert (usual.verdict, usual.activity["npu"].state, usual.facts["offloaded"]) == (
+        "none",
+        "idle",
+        {"FC": 2},
+    )
     assert "tinpu-dense-on-cpu" in [finding.code for finding in usual.findings]
     assert (forced.verdict, forced.activity["npu"].events, forced.outputs.status) == ("full", 4, "match")
 

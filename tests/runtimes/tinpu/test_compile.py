@@ -12,7 +12,9 @@ from tests.support.rules import layer_model
 
 
 def compiled(model, **options):
-    return compile_model(make_compile_request("f28p55", model=model, **options), model.parent / "out", None, Observer())
+    return compile_model(
+        make_compile_request("f28p55", model=model, **options), model.parent / "out", None, Observer()
+    )
 
 
 def test_tvmc_is_asked_for_the_npu_and_its_report_is_read(built):
@@ -20,7 +22,10 @@ def test_tvmc_is_asked_for_the_npu_and_its_report_is_read(built):
     assert "--target=c, ti-npu type=hard" in done.commands[0]
     assert [command[0] for command in done.commands[:2]] == ["tvmc", "cl2000"]
     assert (done.prediction, done.placement.on_device, done.version) == ("full", 3, "2.1.1")
-    assert json.loads((built.folder / "ranon-firmware.json").read_text())["model_hash"].encode() in built.image.read_bytes()
+    assert (
+        json.loads((built.folder / "ranon-firmware.json").read_text())["model_hash"].encode()
+        in built.image.read_bytes()
+    )
 
 
 def test_mod_a_is_read_itself_and_no_cut_of_it_proves_more(built):
@@ -32,7 +37,9 @@ def test_mod_a_is_read_itself_and_no_cut_of_it_proves_more(built):
 
 
 def test_a_float_model_compiles_and_is_told_why_nothing_is_offloaded(toolchain, tmp_path):
-    done = compiled(models.generic(tmp_path / "m.onnx", qdq=False, sizes=(1, 8), lead=("batch",)), shape=["x=1x1"])
+    done = compiled(
+        models.generic(tmp_path / "m.onnx", qdq=False, sizes=(1, 8), lead=("batch",)), shape=["x=1x1"]
+    )
     assert (done.status, done.prediction, done.precision) == ("ok", "none", "fp32")
     assert {"tinpu-wrong-quantization", "tinpu-dense-size"} < {finding.code for finding in done.findings}
 
@@ -41,7 +48,9 @@ def test_a_model_that_tvmc_refuses_or_that_does_not_fit(toolchain, tmp_path):
     refused = compiled(layer_model(tmp_path / "a.onnx", "Erf"))
     assert (refused.status, refused.exit_status) == ("failed", 1)
     assert "Erf" in refused.findings[0].message
-    assert "does not fit" in compiled(layer_model(tmp_path / "b.onnx", "Relu", (1, 40000))).findings[0].message
+    assert (
+        "does not fit" in compiled(layer_model(tmp_path / "b.onnx", "Relu", (1, 40000))).findings[0].message
+    )
 
 
 def test_what_is_missing_or_wrong_is_named(toolchain, tmp_path):

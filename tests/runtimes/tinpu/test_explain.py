@@ -36,12 +36,21 @@ SEVEN = [
 def modelmaker_log(steps, hard, version="01_03_00"):
     head = [f"TinyVerse Toolchain Version: {version}", f"Target: c, ti-npu type={'hard' if hard else 'soft'}"]
     body = report(steps, hard=hard, prefix="   INFO: ti_mcu_nnc          :  ")
-    return "".join(f"   INFO: root   : {line}\n" for line in head) + body + "\nSUCCESS: ModelMaker - Compilation completed."
+    return (
+        "".join(f"   INFO: root   : {line}\n" for line in head)
+        + body
+        + "\nSUCCESS: ModelMaker - Compilation completed."
+    )
 
 
 def listing(defined, wanted=()):
-    rows = [*(("4", name) for name in ["tvmgen_net___tvm_main__", *defined]), *(("UND", name) for name in wanted)]
-    lines = [f"{n:6}: 00000000    54 FUNC    GLOBAL HIDDEN  {at:>4} {name}\n" for n, (at, name) in enumerate(rows)]
+    rows = [
+        *(("4", name) for name in ["tvmgen_net___tvm_main__", *defined]),
+        *(("UND", name) for name in wanted),
+    ]
+    lines = [
+        f"{n:6}: 00000000    54 FUNC    GLOBAL HIDDEN  {at:>4} {name}\n" for n, (at, name) in enumerate(rows)
+    ]
     return f"File: mod.a(lib2.obj)\nSymbol table '.symtab' contains {len(rows)} entries:\n" + "".join(lines)
 
 
@@ -77,16 +86,29 @@ def test_the_seven_causes_come_in_order_whatever_the_order_of_the_files(together
     [
         ("classification", {"quantization": 2}, {}, []),
         ("forecasting", {"quantization": 2}, {"compile_preset_name": "compress_npu_layer_data"}, []),
-        ("forecasting", {"quantization": 2}, {"compile_preset_name": "compress"}, ["soft-task", "ignored-key"]),
+        (
+            "forecasting",
+            {"quantization": 2},
+            {"compile_preset_name": "compress"},
+            ["soft-task", "ignored-key"],
+        ),
         ("regression", {"quantization": 2}, {}, ["soft-task"]),
         ("classification", {"quantization": 1}, {}, ["quantization-setting"]),
         ("classification", None, {"quantization": 2}, ["ignored-key", "quantization-setting"]),
-        ("classification", {"quantization": 2}, {"compile_preset_name": "forced_soft_npu_preset"}, ["soft-preset"]),
+        (
+            "classification",
+            {"quantization": 2},
+            {"compile_preset_name": "forced_soft_npu_preset"},
+            ["soft-preset"],
+        ),
     ],
 )
 def test_configs(task, training, compilation, expected):
     common = {"target_device": "F28P55", "task_type": f"generic_timeseries_{task}"}
-    assert causes(explained(json.dumps({"common": common, "training": training, "compilation": compilation}))) == expected
+    assert (
+        causes(explained(json.dumps({"common": common, "training": training, "compilation": compilation})))
+        == expected
+    )
 
 
 def test_regression_is_soft_only_in_the_old_release(together):
@@ -96,20 +118,36 @@ def test_regression_is_soft_only_in_the_old_release(together):
 
 
 def test_only_the_symbols_settle_a_dense_layer(together):
-    layers = ["tvmgen_net_ti_npu_depthwiseConvolveNHWC_0", "tvmgen_net_ti_npu_maxPoolNHWC_1", "DWCONV_kB2_INS"]
+    layers = [
+        "tvmgen_net_ti_npu_depthwiseConvolveNHWC_0",
+        "tvmgen_net_ti_npu_maxPoolNHWC_1",
+        "DWCONV_kB2_INS",
+    ]
     routine = listing([*layers, "tvmgen_net_ti_npu_fullyConnected_2"], ["TINIE_fullyConnected"])
-    hardware = listing([*layers, "tvmgen_net_ti_npu_fullyConnectedNHWC_2", "TINIE_fullyConnected", "FC_iB8_INS"])
+    hardware = listing(
+        [*layers, "tvmgen_net_ti_npu_fullyConnectedNHWC_2", "TINIE_fullyConnected", "FC_iB8_INS"]
+    )
     hard = header([("x", (1, 4), "int8")], [("y", (1, 2), "int8")])
-    assert [together(*files).verdict for files in ([hard], [MIXED], [MIXED, hard], [hardware])] == ["unproven"] * 4
+    assert [together(*files).verdict for files in ([hard], [MIXED], [MIXED, hard], [hardware])] == [
+        "unproven"
+    ] * 4
     assert (together(MIXED, routine).verdict, together(MIXED, hardware).verdict) == ("partial", "full")
-    assert together(listing(["tvmgen_net_ti_npu_fullyConnected_0"], ["TINIE_fullyConnected", "TINIE_start"])).verdict == "none"
+    assert (
+        together(
+            listing(["tvmgen_net_ti_npu_fullyConnected_0"], ["TINIE_fullyConnected", "TINIE_start"])
+        ).verdict
+        == "none"
+    )
 
 
 def test_files_of_different_builds_prove_nothing(together):
     log = report([*QUANTIZER, "GCONV", "GCONV"])
     assert together(log).verdict == "full"
     for other in (listing(["tvmgen_net_ti_npu_convolveNHWC_0", "GCONV_INS"]), header([], [], hard=False)):
-        assert (together(log, other).verdict, causes(together(log, other))[-1]) == ("unproven", "files-disagree")
+        assert (together(log, other).verdict, causes(together(log, other))[0]) == (
+            "unproven",
+            "files-disagree",
+        )
 
 
 def test_a_mark_in_a_soft_report_is_a_cpu_routine():
@@ -118,7 +156,9 @@ def test_a_mark_in_a_soft_report_is_a_cpu_routine():
     assert_no_cut_is_full(log)
 
 
-@pytest.mark.parametrize("steps", [["FC"], ["GCONV", "nn.softmax"], ["nn.relu", "GCONV"], ["GCONV", "NEWCONV"]])
+@pytest.mark.parametrize(
+    "steps", [["FC"], ["GCONV", "nn.softmax"], ["nn.relu", "GCONV"], ["GCONV", "NEWCONV"]]
+)
 def test_no_cut_or_paste_changes_a_log_for_the_better(steps):
     log = modelmaker_log([*QUANTIZER, *steps], hard=True)
     assert_no_cut_is_full(log)
@@ -129,7 +169,9 @@ def test_the_last_run_is_judged_even_when_it_failed():
     good, bad = modelmaker_log(["GCONV"], True), modelmaker_log(["nn.conv2d"], False)
     assert (explained(good + bad).verdict, explained(bad + good).verdict) == ("none", "full")
     assert explained(report(["GCONV"]) + report(["nn.conv2d"])).facts["runs_in_file"] == 2
-    failed = explained(good + bad.partition("\n")[0] + "\n  ERROR: root : Cross Compiler path is invalid: x\n")
+    failed = explained(
+        good + bad.partition("\n")[0] + "\n  ERROR: root : Cross Compiler path is invalid: x\n"
+    )
     assert (failed.status, failed.verdict) == ("failed", None)
 
 
@@ -138,7 +180,9 @@ def test_a_header_gives_its_tensors_and_normalization():
  1.0e-02};
 extern const float tvmgen_motor_scale_data[] __attribute__((weak)) = { 201., -99., 5.};
 extern const int32_t tvmgen_motor_shift_data[] __attribute__((weak)) = {9};"""
-    text = header([("a", (1, 3, 64, 1), "uint8")], [("b", (1, 1), "float32")], hard=False, module="motor", extra=arrays)
+    text = header(
+        [("a", (1, 3, 64, 1), "uint8")], [("b", (1, 1), "float32")], hard=False, module="motor", extra=arrays
+    )
     read = explained(text)
     assert (read.verdict, read.facts["type"], read.facts["module"]) == ("none", "soft", "motor")
     assert read.facts["inputs"] == [{"shape": [1, 3, 64, 1], "dtype": "uint8"}]
@@ -146,9 +190,15 @@ extern const int32_t tvmgen_motor_shift_data[] __attribute__((weak)) = {9};"""
 
 
 def test_a_refusal_and_a_flashing():
-    lines = ["DWCONV layer NOT offloaded to TI-NPU", "DWCONV layer config: 8-bit input [9, 2, 6], strides [3, 1]", "No."]
+    lines = [
+        "DWCONV layer NOT offloaded to TI-NPU",
+        "DWCONV layer config: 8-bit input [9, 2, 6], strides [3, 1]",
+        "No.",
+    ]
     read = explained("".join(f"WARNING:ti_mcu_nnc:{line}\n" for line in lines))
-    assert read.facts["refusals"] == [{"layer": "DWCONV", "input": [9, 2, 6], "strides": [3, 1], "reason": "No."}]
+    assert read.facts["refusals"] == [
+        {"layer": "DWCONV", "input": [9, 2, 6], "strides": [3, 1], "reason": "No."}
+    ]
     start = "DSLite version 20.1.0.1\nLoading Program: a.out\n"
     assert explained(start + "Success\n").findings[0].code == "core-halted"
     assert explained(start + "error: Device is locked or not connected.\n").findings[0].code == "flash-locked"

@@ -99,11 +99,17 @@ def test_cable_pulled(run, pad):
 
 def test_some_noise_is_got_over_and_changes_nothing(run, pad):
     puts, digits = itertools.count(), itertools.count()
-    pad.to_chip = lambda data: data.replace(b"put 0", b"put 4") if b"put 0" in data and next(puts) == 1 else data
-    pad.from_chip = lambda data: bytes(ord("7") if byte == ord("0") and next(digits) == 40 else byte for byte in data)
+    pad.to_chip = lambda data: (
+        data.replace(b"put 0", b"put 4") if b"put 0" in data and next(puts) == 1 else data
+    )
+    pad.from_chip = lambda data: bytes(
+        ord("7") if byte == ord("0") and next(digits) == 40 else byte for byte in data
+    )
     result = run()
     assert (result.verdict, result.outputs.tensors[0].max_abs_error) == ("full", 0)
-    assert [f.message for f in result.findings if f.code == "line-retried"] == ["2 commands had to be sent again."]
+    assert [f.message for f in result.findings if f.code == "line-retried"] == [
+        "2 commands had to be sent again."
+    ]
 
 
 def test_constant_noise(run, pad):

@@ -40,8 +40,12 @@ def talk(tmp_path_factory):
     folder = tmp_path_factory.mktemp("firmware")
     (folder / "port.c").write_text(PORT)
     flags = [*STRICT, "-Wno-missing-field-initializers", "-DRANON_CELL=short"]
-    subprocess.run([program("clang", "clang"), *flags, *CORE, folder / "port.c", "-o", folder / "core"], check=True)
-    return lambda text: subprocess.run(folder / "core", input=text.encode(), capture_output=True).stdout.decode()
+    subprocess.run(
+        [program("clang", "clang"), *flags, *CORE, folder / "port.c", "-o", folder / "core"], check=True
+    )
+    return lambda text: subprocess.run(
+        folder / "core", input=text.encode(), capture_output=True
+    ).stdout.decode()
 
 
 def sealed(command):
@@ -52,10 +56,19 @@ def test_it_speaks_mlperf_tiny(talk):
     said = talk("name%profile%db load 3%db 8002%db 7e%db print%infer 4 1%bogus%")
     lines = said.split("\r\n")
     assert lines[:4] == ["m-init-done", "m-ready", "m-name-dut-[host]", "m-ready"]
-    assert {"m-[Expecting 3 bytes]", "m-load-done", "m-buffer-80-02-7e", "m-results-[64.000,-1.000,-63.000]"} < set(lines)
+    assert {
+        "m-[Expecting 3 bytes]",
+        "m-load-done",
+        "m-buffer-80-02-7e",
+        "m-results-[64.000,-1.000,-63.000]",
+    } < set(lines)
     assert lines.count("m-ready") == 9
     read = explained(said)
-    assert (read.latency_ms.mean, read.facts["model"], read.facts["errors"]) == (0.5, "abc", ["unknown command"])
+    assert (read.latency_ms.mean, read.facts["model"], read.facts["errors"]) == (
+        0.5,
+        "abc",
+        ["unknown command"],
+    )
 
 
 def test_outputs_are_exact_and_cycles_survive_a_wrap(talk):
@@ -82,4 +95,7 @@ def test_a_bad_command_is_refused(talk, commands, error):
 
 
 def test_it_compiles_cleanly_where_int_has_16_bits():
-    subprocess.run([program("clang", "clang"), "--target=msp430", "-ffreestanding", "-fsyntax-only", *STRICT, *CORE], check=True)
+    subprocess.run(
+        [program("clang", "clang"), "--target=msp430", "-ffreestanding", "-fsyntax-only", *STRICT, *CORE],
+        check=True,
+    )

@@ -19,7 +19,10 @@ LOGS = {
         ("partial", "hard", "tinpu", {"FCONV": 1, "GCONV": 3, "FC": 2}, 17, [1241, 1928, 254, 3423]),
         ["dense-on-cpu", "layer-refused"],
     ),
-    "compile_tvmc_direct_fc": (("unproven", "hard", "tinpu", {"FC": 4}, 35, [1031, 1468, 164, 2663]), ["dense-on-cpu"]),
+    "compile_tvmc_direct_fc": (
+        ("unproven", "hard", "tinpu", {"FC": 4}, 35, [1031, 1468, 164, 2663]),
+        ["dense-on-cpu"],
+    ),
 }
 
 
@@ -40,13 +43,21 @@ def test_compile_logs(name):
 
 def test_details_of_the_logs():
     first = sample("compile_soft_qdq_no_offload")
-    assert (first.version, first.facts["cpu_operators"]["qnn.requantize"], first.facts["refusals"]) == ("01_03_00", 3, [])
+    assert (first.version, first.facts["cpu_operators"]["qnn.requantize"], first.facts["refusals"]) == (
+        "01_03_00",
+        3,
+        [],
+    )
     mixed = sample("compile_hard_conv_fc_offloaded")
     assert (mixed.placement.on_device, mixed.placement.unplaced) == (4, 2)
     assert [(one["layer"], one["input"]) for one in mixed.facts["refusals"]] == [("AVGPOOL", [1, 1, 16])]
     text = published_sample("ti", "compile_two_runs_soft_then_hard_zero_offload.txt").read_text()
     earlier = explained(text.partition("completed.")[0]).facts
-    assert (explained(text).facts["runs_in_file"], earlier["type"], earlier["memory_as_printed"]["total"]) == (2, "soft", 6124)
+    assert (
+        explained(text).facts["runs_in_file"],
+        earlier["type"],
+        earlier["memory_as_printed"]["total"],
+    ) == (2, "soft", 6124)
 
 
 def test_refusals():
@@ -61,7 +72,13 @@ def test_refusals():
 def test_symbols():
     read = sample("symbols_hard_mod_a")
     assert (read.verdict, len(read.facts["members"]), len(read.facts["microcode"])) == ("partial", 5, 4)
-    assert read.facts["npu_layers"] == ["convolve_1", "convolve_2", "maxPool_3", "convolve_4", "depthwiseConvolve_5"]
+    assert read.facts["npu_layers"] == [
+        "convolve_1",
+        "convolve_2",
+        "maxPool_3",
+        "convolve_4",
+        "depthwiseConvolve_5",
+    ]
     assert read.facts["cpu_library_layers"] == ["zeroPadding_0", "fullyConnected_6"]
     assert read.facts["defines_npu_init"] is True
     assert_no_cut_is_full(published_sample("ti", "symbols_hard_mod_a.txt").read_text())
@@ -79,4 +96,9 @@ def test_mlperf_tiny():
 
 def test_dslite():
     read = sample("dslite_load_success")
-    assert (read.status, read.version, read.facts["running"], read.findings) == ("ok", "10.1.0.1986", True, [])
+    assert (read.status, read.version, read.facts["running"], read.findings) == (
+        "ok",
+        "10.1.0.1986",
+        True,
+        [],
+    )

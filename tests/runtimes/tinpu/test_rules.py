@@ -50,8 +50,15 @@ def test_convolutions(tmp_path, channels, weights, options, prediction, rules):
 
 
 def test_every_spelling_of_the_tail_is_taken(tmp_path):
-    model = Tinpu([1, 4, 8, 8]).layer("Conv", (4, 4, 1, 1), tail={"clip": (-255, 255)}).add("Relu").add("Clip", 0, 255)
-    model.add("Conv", model.rng.integers(-99, 99, (4, 4, 1, 1))).add("Div", 64).add("Floor").add("Clip", 0, 15)
+    model = (
+        Tinpu([1, 4, 8, 8])
+        .layer("Conv", (4, 4, 1, 1), tail={"clip": (-255, 255)})
+        .add("Relu")
+        .add("Clip", 0, 255)
+    )
+    model.add("Conv", model.rng.integers(-99, 99, (4, 4, 1, 1))).add("Div", 64).add("Floor").add(
+        "Clip", 0, 15
+    )
     assert broken_rules(model.save(tmp_path / "m.onnx"), "f28p55") == ("full", [])
 
 

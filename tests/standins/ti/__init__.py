@@ -12,7 +12,14 @@ from shlex import quote
 CHECKOUT = Path(__file__).parents[3]
 # A word of RAM, set as the chip starts, that makes the stand-in library misbehave.
 MISCHIEF_ADDRESS = 0x20030000
-MISCHIEF = {"npu-hangs": 1, "timer-wraps": 2, "model-fails": 3, "npu-unused": 4, "crashes": 5, "off-by-one": 6}
+MISCHIEF = {
+    "npu-hangs": 1,
+    "timer-wraps": 2,
+    "model-fails": 3,
+    "npu-unused": 4,
+    "crashes": 5,
+    "off-by-one": 6,
+}
 _CONFIG = """<configurations><configuration><connection id="Texas Instruments XDS110 USB Debug Probe">
 <property Type="choicelist" Value="4" id="SWD Mode Settings"/><platform/></connection></configuration></configurations>
 """
@@ -22,7 +29,9 @@ def install_tool(folder, name, *arguments):
     folder.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, "-m", f"tests.standins.ti.{name.lower()}", *map(str, arguments)]
     script = folder / name
-    script.write_text(f'#!/bin/sh\nPYTHONPATH={quote(str(CHECKOUT))} exec {" ".join(map(quote, command))} "$@"\n')
+    script.write_text(
+        f'#!/bin/sh\nPYTHONPATH={quote(str(CHECKOUT))} exec {" ".join(map(quote, command))} "$@"\n'
+    )
     script.chmod(0o755)
     return script
 

@@ -5,13 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-CLANG = "clang --target=thumbv7em-none-eabihf -mcpu=cortex-m4 -Os -ffreestanding -ffp-contract=off -std=c99".split()
+CLANG = ["clang", "--target=thumbv7em-none-eabihf", "-mcpu=cortex-m4", "-Os", "-ffreestanding", "-std=c99"]
+CLANG += ["-ffp-contract=off"]
 _REQUIRED = ("--abi=eabi", "--c99", "-v28", "-ml", "-mt", "--float_support=fpu32")
 _COMPILER_FLAG = re.compile(
     r"-O[0-4]|--opt_for_speed=[0-5]|--gen_func_subsections|--tmu_support=tmu[01]|--define=\w+|-I.+|--obj_directory=.+|-c"
 )
 _LINKER_FLAG = re.compile(
-    r"--rom_model|--reread_libs|--(entry_point|stack_size|heap_size|symbol_map|output_file|map_file|search_path|library)=.+"
+    r"--rom_model|--reread_libs|"
+    r"--(entry_point|stack_size|heap_size|symbol_map|output_file|map_file|search_path|library)=.+"
 )
 
 
@@ -33,7 +35,11 @@ def check(words, known, required=()):
 def link(compiling, linking):
     check(linking, _LINKER_FLAG, ["--entry_point=code_start"])
     files = {Path(word).name: word for word in [*compiling, *linking] if not word.startswith("-")}
-    for name, symbol in (("device.c", "Device_init"), ("f28p55x_codestartbranch.asm", "code_start"), ("driverlib.lib", "SCI_setConfig")):
+    for name, symbol in (
+        ("device.c", "Device_init"),
+        ("f28p55x_codestartbranch.asm", "code_start"),
+        ("driverlib.lib", "SCI_setConfig"),
+    ):
         if name not in files:
             sys.exit(f"error #10234-D: unresolved symbols remain: {symbol}")
     includes = [Path(folder) for folder in values(compiling, "-I")]
@@ -43,14 +49,31 @@ def link(compiling, linking):
     if not all(name in Path(files["link.cmd"]).read_text() for name in (".rodata.tvm", ".bss.noinit.tvm")):
         sys.exit("error: the model's sections are not placed")
     port = Path(files["port.c"]).parents[1] / "mps2-an386"
-    sources = [str(port / "port.c") if name == "port.c" else path for name, path in files.items() if name.endswith(".c")]
+    sources = [
+        str(port / "port.c") if name == "port.c" else path
+        for name, path in files.items()
+        if name.endswith(".c")
+    ]
     mapped = [pair.split("=") for pair in values(linking, "--symbol_map=")]
-    command = [*CLANG, "-Wall", "-Werror", "-nostdlib", "-fuse-ld=lld", f"-T{port / 'link.ld'}", *sources, files["mod.a"]]
+    command = [
+        *CLANG,
+        "-Wall",
+        "-Werror",
+        "-nostdlib",
+        "-fuse-ld=lld",
+        f"-T{port / 'link.ld'}",
+        *sources,
+        files["mod.a"],
+    ]
     command += [f"-I{folder}" for folder in includes if not (folder / "stdint.h").exists()]
     command += [f"-Wl,--wrap={old},--defsym=__wrap_{old}={new}" for old, new in mapped]
-    done = subprocess.run([*command, "-o", *values(linking, "--output_file=")], capture_output=True, text=True)
+    done = subprocess.run(
+        [*command, "-o", *values(linking, "--output_file=")], capture_output=True, text=True
+    )
     if "will not fit in region" in done.stderr:
-        sys.exit('error #10099-D: program will not fit into available memory. placement fails for ".bss.noinit.tvm"')
+        sys.exit(
+            'error #10099-D: program will not fit into available memory. placement fails for ".bss.noinit.tvm"'
+        )
     sys.exit(done.stderr if done.returncode else 0)
 
 

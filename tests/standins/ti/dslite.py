@@ -21,13 +21,19 @@ def main():
     parser.add_argument("-u", "--run", action="store_true")
     parser.add_argument("image")
     given = parser.parse_args()
-    print("DSLite version 12.7.0.3401\nConfiguring Debugger (may take a few minutes on first launch)...\nConnecting...")
+    print(
+        "DSLite version 12.7.0.3401\nConfiguring Debugger (may take a few minutes on first launch)...\nConnecting..."
+    )
     settings = {one.get("id"): one.get("Value") for one in ElementTree.parse(given.config).iter("property")}
     found = sorted(given.probes.glob(f"{settings.get('-- Enter the serial number', '*')}.probe"))
     if not found:
-        fail("IcePick_C_0: Error initializing emulator: (Error -260 @ 0x0) An attempt to connect to the XDS110 failed.")
+        fail(
+            "IcePick_C_0: Error initializing emulator: (Error -260 @ 0x0) An attempt to connect to the XDS110 failed."
+        )
     if settings.get("SWD Mode Settings") != "4":
-        fail("IcePick_C_0: Error connecting to the target: (Error -2131 @ 0x0) Unable to access device register.")
+        fail(
+            "IcePick_C_0: Error connecting to the target: (Error -2131 @ 0x0) Unable to access device register."
+        )
     if not Path(given.image).read_bytes().startswith(b"\x7fELF"):
         fail("File Loader: Load failed.")
     print(f"Loading Program: {given.image}")

@@ -55,8 +55,15 @@ class LaunchPad:
     def reset(self):
         """From a filter, or from the probe. It returns once the chip has spoken."""
         self.halt()
-        poke = f"loader,addr={MISCHIEF_ADDRESS},data={MISCHIEF[self.mischief]},data-len=4" if self.mischief else None
-        command = [self._qemu_path, *"-M mps2-an386 -display none -monitor none -nic none -serial stdio".split()]
+        poke = (
+            f"loader,addr={MISCHIEF_ADDRESS},data={MISCHIEF[self.mischief]},data-len=4"
+            if self.mischief
+            else None
+        )
+        command = [
+            self._qemu_path,
+            *["-M", "mps2-an386", "-display", "none", "-monitor", "none", "-nic", "none", "-serial", "stdio"],
+        ]
         command += ["-kernel", self.image, *(["-device", poke] if poke else [])]
         pipe = subprocess.PIPE
         self._qemu = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, bufsize=0)

@@ -7,8 +7,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-_TARGET = re.compile(r"c, ti-npu(?: (?:type=(hard|soft)|(?:skip_normalize|output_int|opt_for_space)=(?:true|false)))*")
-_RELAY = {"Mul": "multiply", "Div": "divide", "Relu": "nn.relu", "Flatten": "reshape", "MatMul": "nn.dense", "Conv": "nn.conv2d"}
+_TARGET = re.compile(
+    r"c, ti-npu(?: (?:type=(hard|soft)|(?:skip_normalize|output_int|opt_for_space)=(?:true|false)))*"
+)
+_RELAY = {
+    "Mul": "multiply",
+    "Div": "divide",
+    "Relu": "nn.relu",
+    "Flatten": "reshape",
+    "MatMul": "nn.dense",
+    "Conv": "nn.conv2d",
+}
 _TAIL = ["Add", "Mul", "Mul", "Floor", "Clip"]
 
 
@@ -63,7 +72,10 @@ def translate(graph, program, hard):
             absorbed = index + len(_TAIL)
         elif index > absorbed or not index:
             is_last_scale = node is nodes[-1] and node.op_type == "Mul"
-            steps += [*(["qnn.dequantize"] if is_last_scale else []), _RELAY.get(node.op_type, node.op_type.lower())]
+            steps += [
+                *(["qnn.dequantize"] if is_last_scale else []),
+                _RELAY.get(node.op_type, node.op_type.lower()),
+            ]
     return steps
 
 
@@ -76,7 +88,9 @@ def main():
 
     hard, (graph, shapes, constants) = target[1] != "soft", load(given)
     if odd := {node.op_type for node in graph.node} - tvmc_code.OPS:
-        sys.exit(f"tvm.error.OpNotImplemented: The following operators are not supported for frontend ONNX: {', '.join(odd)}")
+        sys.exit(
+            f"tvm.error.OpNotImplemented: The following operators are not supported for frontend ONNX: {', '.join(odd)}"
+        )
     if not all(shapes[graph.input[0].name]):
         sys.exit("Error: the input has no fixed shape.")
     program = tvmc_code.Program(shapes, constants)

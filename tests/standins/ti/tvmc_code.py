@@ -44,7 +44,9 @@ class Program:
         return self.names[name]
 
     def constant(self, values):
-        self.data.append(f"static const float c{len(self.data)}[] = {{{', '.join(float(v).hex() for v in values.flat)}}};")
+        self.data.append(
+            f"static const float c{len(self.data)}[] = {{{', '.join(float(v).hex() for v in values.flat)}}};"
+        )
         return f"c{len(self.data) - 1}"
 
     def elementwise(self, node):
@@ -54,17 +56,25 @@ class Program:
             if name not in self.constants:
                 return f"{self.buffer(name)}[i]"
             values = self.constants[name]
-            return f"({float(values.flat[0])}f)" if values.size == 1 else f"{self.constant(np.broadcast_to(values, shape))}[i]"
+            return (
+                f"({float(values.flat[0])}f)"
+                if values.size == 1
+                else f"{self.constant(np.broadcast_to(values, shape))}[i]"
+            )
 
         inputs = node.input[:1] if node.op_type == "Reshape" else node.input
         value = _ELEMENTWISE[node.op_type].format(*map(operand, inputs))
-        self.body.append(f"for (int i = 0; i < {math.prod(shape)}; i++) {self.buffer(node.output[0])}[i] = {value};")
+        self.body.append(
+            f"for (int i = 0; i < {math.prod(shape)}; i++) {self.buffer(node.output[0])}[i] = {value};"
+        )
 
     def _product(self, node, routine):
         weights = self.constants[node.input[1]]
         if node.op_type == "MatMul":
             inputs, outputs = weights.shape
-            return f"{routine}(x, w, y, {math.prod(self.shapes[node.input[0]]) // inputs}, {inputs}, {outputs});"
+            return (
+                f"{routine}(x, w, y, {math.prod(self.shapes[node.input[0]]) // inputs}, {inputs}, {outputs});"
+            )
         # A 1x1 convolution is the weights times the channels.
         outputs, inputs = weights.shape[:2]
         return f"{routine}(w, x, y, {outputs}, {inputs}, {math.prod(self.shapes[node.input[0]][2:])});"
@@ -78,7 +88,8 @@ class Program:
         name = f"ti_npu_{op}{'NHWC' if place == 'npu' else ''}_{number}" if place else f"fused_{op}_{number}"
         signature = f"void tvmgen_default_{name}(const float *x, const float *w, float *y)"
         work = self._product(node, f"TINIE_{op}" if place == "routine" else "product")
-        microcode = f"__attribute__((weak)) const uint32_t {'FC' if op == 'fullyConnected' else 'PWCONV'}_iB8_n{number}_INS[4] = {{1}};\n"
+        kind = "FC" if op == "fullyConnected" else "PWCONV"
+        microcode = f"__attribute__((weak)) const uint32_t {kind}_iB8_n{number}_INS[4] = {{1}};\n"
         self.layers.append(f"{microcode if place == 'npu' else ''}{signature} {{ {work} }}")
         self.data.append(f"{signature};")
         self.body.append(f"tvmgen_default_{name}({x}, {w}, {y});")
@@ -120,7 +131,9 @@ int32_t tvmgen_default___tvm_main__(const float *input, float *out) {{
 int32_t tvmgen_default_run(void **inputs, void **outputs) {{ return tvmgen_default___tvm_main__(*inputs, *outputs); }}
 """
         if not hard:
-            main = main.replace("static volatile int32_t tvmgen_default_finished;", "").replace("tvmgen_default_finished = 1;", "")
+            main = main.replace("static volatile int32_t tvmgen_default_finished;", "").replace(
+                "tvmgen_default_finished = 1;", ""
+            )
         routines = [f"void TINIE_{op}{_DENSE}" for op in ("fullyConnected", "convolve1x1")]
         declared = [routine.partition(" {")[0] + ";" for routine in routines]
         return {

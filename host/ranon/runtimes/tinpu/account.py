@@ -64,12 +64,16 @@ def account_of(files: Files, kind: str | None = None) -> Account:
         if log.failure:
             reading.failure = LOAD_FAILED(
                 f"The compiler stopped: {excerpt(log.failure)}.",
-                "Set C2000_CG_ROOT to cl2000's folder, with no spaces in it." if "Cross Comp" in log.failure else None,
+                "Set C2000_CG_ROOT to cl2000's folder, with no spaces in it."
+                if "Cross Comp" in log.failure
+                else None,
             )
     if library and library.microcode and reading.facts["defines_npu_init"] is False:
         reading.findings.append(findings.NO_INIT("mod.a does not define TI_NPU_init."))
     if config and not (config.device or "").upper().startswith("F28P55"):
-        reading.findings.append(findings.JUDGED_FOR_F28P55(f"{config.name} is for {config.device}, not the F28P55."))
+        reading.findings.append(
+            findings.JUDGED_FOR_F28P55(f"{config.name} is for {config.device}, not the F28P55.")
+        )
     elif files.model and dataclasses.replace(files, model=None) == Files():
         reading.findings.append(findings.JUDGED_FOR_F28P55("A model alone is judged as one for TI's F28P55."))
     completed = bool(log and "total" in log.memory) or bool(library and library.is_whole)

@@ -9,7 +9,9 @@ from ranon.records.errors import UsageError
 from ranon.runtimes.tinpu import chip
 
 SCHEME = "serial://"
-_FORM = f"Write it as serial://PORT?target={chip.TARGET}, where PORT is a path, an XDS110 serial number or auto."
+_FORM = (
+    f"Write it as serial://PORT?target={chip.TARGET}, where PORT is a path, an XDS110 serial number or auto."
+)
 _PROBE_PORT = "/dev/serial/by-id/usb-Texas_Instruments_XDS110*_{serial}-if{interface}"
 
 
@@ -25,8 +27,12 @@ def _port(address: str) -> str:
         raise UsageError(f"A serial address has no setting {next(iter(settings))}.", _FORM)
     port = unquote(port).removesuffix("/") or "auto"
     if re.fullmatch(r"(?i)COM\d+", port):
-        raise UsageError(f"{port} is a port of Windows.", "Attach the probe to WSL with usbipd, and use `auto`.")
-    port = f"/{port}" if port.startswith("dev/") else f"/dev/{port}" if port.startswith(("tty", "cu.")) else port
+        raise UsageError(
+            f"{port} is a port of Windows.", "Attach the probe to WSL with usbipd, and use `auto`."
+        )
+    port = (
+        f"/{port}" if port.startswith("dev/") else f"/dev/{port}" if port.startswith(("tty", "cu.")) else port
+    )
     if not port.isprintable() or not (port.startswith("/") or re.fullmatch(r"[A-Za-z0-9.-]+", port)):
         raise UsageError(f"{address} names no port.", _FORM)
     return port

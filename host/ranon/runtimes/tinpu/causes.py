@@ -27,7 +27,9 @@ def _task_cause(files: Files) -> Iterator[Finding]:
     if "forecasting" in task:
         yield findings.SOFT_TASK(f"The task is {task}, whose default preset is fixed to type=soft.")
     elif "regression" in task and not files.hard and (version or "") < "01_04":
-        yield findings.SOFT_TASK(f"The task is {task}, whose default preset is type=soft before ModelMaker 1.4.")
+        yield findings.SOFT_TASK(
+            f"The task is {task}, whose default preset is type=soft before ModelMaker 1.4."
+        )
 
 
 def _config_causes(config: Config) -> Iterator[Finding]:
@@ -58,8 +60,14 @@ def log_form(files: Files) -> str | None:
 def _form_cause(files: Files) -> Iterator[Finding]:
     form = files.model.facts["form"] if files.model else log_form(files)
     if form == "qdq":
-        how = "The model is" if files.model else "qnn.quantize or qnn.requantize in the log shows that the model is"
-        yield findings.WRONG_FORM(f"{how} quantized in the generic QDQ form, which matches no pattern of the NPU.")
+        how = (
+            "The model is"
+            if files.model
+            else "qnn.quantize or qnn.requantize in the log shows that the model is"
+        )
+        yield findings.WRONG_FORM(
+            f"{how} quantized in the generic QDQ form, which matches no pattern of the NPU."
+        )
     elif form == "float":
         yield findings.WRONG_FORM("The model is in floating point, and the NPU computes only in integers.")
 
@@ -81,14 +89,18 @@ def _dense_causes(files: Files) -> Iterator[Finding]:
     order = [name for name, _ in log.steps if name != "cast"] if log else []
     reshaped = sum(first in _DENSE_OPS and second == "reshape" for first, second in pairwise(order))
     if layers := _breaking(files, "fc-rank"):
-        yield findings.DENSE_RANK(f"Dense layers on more than two dimensions do not match the FC pattern. {layers}.")
+        yield findings.DENSE_RANK(
+            f"Dense layers on more than two dimensions do not match the FC pattern. {layers}."
+        )
     elif reshaped:
         yield findings.DENSE_RANK(
             f"A reshape parts {counted(reshaped, 'dense layer')} from the bias, so the FC pattern does not match. "
             "That comes of a Linear on a tensor of more than two dimensions."
         )
     if layers := _breaking(files, "fc-inputs"):
-        yield findings.DENSE_SIZE(f"A dense layer needs 16 inputs with 8-bit weights, and 8 with 4-bit. {layers}.")
+        yield findings.DENSE_SIZE(
+            f"A dense layer needs 16 inputs with 8-bit weights, and 8 with 4-bit. {layers}."
+        )
     ops = {*order, *log.patterns, *log.operators} if log else set()
     if "cpu" in dense:
         yield findings.DENSE_ON_CPU(

@@ -17,9 +17,22 @@ _STEP = re.compile(r"([\w.]+)\s+\[\s*(X?)\s*\]")
 _MEMORY = re.compile(r"(Code|RO Data|RW Data|Total):\s*([\d,]+) bytes")
 _TASK = re.compile(r"task_category='(\w+)'")
 _FAILURE = re.compile(r"Cross Compiler path is invalid.*|(?:[\w.]*Error): .+|.*\berror(?: #[\w-]+)?: .+")
-_SIGNS = ("Offloading Report", "offloaded to TI-NPU", "ti_mcu_nnc", "TinyVerse Toolchain", "Target: c, ti-npu")
+_SIGNS = (
+    "Offloading Report",
+    "offloaded to TI-NPU",
+    "ti_mcu_nnc",
+    "TinyVerse Toolchain",
+    "Target: c, ti-npu",
+)
 # What a run prints at most once, in order. One that does not come after the last begins another run.
-_MILESTONES = ("argv: [", "Toolchain Version", "Target: c", "Offloading Report", "TOPOLOGICAL", "Memory Usage")
+_MILESTONES = (
+    "argv: [",
+    "Toolchain Version",
+    "Target: c",
+    "Offloading Report",
+    "TOPOLOGICAL",
+    "Memory Usage",
+)
 _TABLES = {"Layer Patterns Offloaded": "patterns", "Operators not Offloaded": "operators"}
 _CONFIG_PARTS = {
     "input": r"input (\[[\d, ]+\])",
@@ -53,7 +66,9 @@ class CompileLog:
     hard: bool | None = None
     patterns: dict[str, int] = field(default_factory=dict)
     operators: dict[str, int] = field(default_factory=dict)
-    steps: list[tuple[str, bool]] = field(default_factory=list)  # Each layer in order, and whether it has [X].
+    steps: list[tuple[str, bool]] = field(
+        default_factory=list
+    )  # Each layer in order, and whether it has [X].
     seen: set[str] = field(default_factory=set)  # The headings and ends of tables that were there.
     refusals: list[Refusal] = field(default_factory=list)
     memory: dict[str, int] = field(default_factory=dict)

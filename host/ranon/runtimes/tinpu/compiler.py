@@ -25,7 +25,13 @@ from ranon.runtimes.tinpu.targets import F28P55
 _LIBRARY, _HEADER = "mod.a", "tvmgen_default.h"
 _CPU_FLAGS = ("--abi=eabi", "--c99", "-v28", "-ml", "-mt", "--gen_func_subsections", "--float_support=fpu32")
 _FIRMWARE_FLAGS = ("-O2", "--tmu_support=tmu0", "--define=_FLASH", "--define=_LAUNCHXL_F28P55X")
-_LINK_FLAGS = ("--rom_model", "--reread_libs", "--entry_point=code_start", "--stack_size=0x300", "--heap_size=0x300")
+_LINK_FLAGS = (
+    "--rom_model",
+    "--reread_libs",
+    "--entry_point=code_start",
+    "--stack_size=0x300",
+    "--heap_size=0x300",
+)
 # Each changes the library's interface into one that the firmware does not call.
 _OWN_FLAGS = ("--target", "--module-name", "--output", "-o")
 
@@ -39,13 +45,16 @@ def _includes(work: Workshop, ware: toolchain.Ware) -> list[str]:
 def _compile_model(work: Workshop, ware: toolchain.Ware) -> str:
     options, cgt = work.request.options, toolchain.cgt_folder(work.request.options)
     target = f"c, ti-npu type={'hard' if work.recipe.device == 'npu' else 'soft'}"
-    target += " opt_for_space=true" if switch(options, "opt_for_space") and work.recipe.device == "npu" else ""
+    target += (
+        " opt_for_space=true" if switch(options, "opt_for_space") and work.recipe.device == "npu" else ""
+    )
     shapes = " ".join(f"{name}:[{','.join(map(str, shape))}]" for name, shape in work.request.shapes.items())
     return work.run(
         work.recipe.tools[0],
         *("compile", f"--target={target}", "--target-c-mcpu=c28", work.model, "-o", f"./{_LIBRARY}"),
         f"--cross-compiler={(cgt / 'bin' / 'cl2000').as_posix() if cgt else 'cl2000'}",
-        "--cross-compiler-options=" + " ".join([*_CPU_FLAGS, "-O3", "--opt_for_speed=5", *_includes(work, ware)]),
+        "--cross-compiler-options="
+        + " ".join([*_CPU_FLAGS, "-O3", "--opt_for_speed=5", *_includes(work, ware)]),
         *([f"--input-shapes={shapes}"] if shapes else []),
         *work.vendor_args,
         makes=[_LIBRARY, _HEADER],
@@ -54,10 +63,18 @@ def _compile_model(work: Workshop, ware: toolchain.Ware) -> str:
 
 def _specs(names: list[str], tensors: list[dict[str, object]], what: str) -> list[TensorSpec]:
     if len(names) != len(tensors):
-        raise ModelError(f"{_HEADER} lists {len(tensors)} {what}, and the model has {len(names)}.", "Use ti_mcu_nnc 2.1 or later.")
-    specs = [TensorSpec.model_validate({"name": name, **tensor}) for name, tensor in zip(names, tensors, strict=True)]
+        raise ModelError(
+            f"{_HEADER} lists {len(tensors)} {what}, and the model has {len(names)}.",
+            "Use ti_mcu_nnc 2.1 or later.",
+        )
+    specs = [
+        TensorSpec.model_validate({"name": name, **tensor})
+        for name, tensor in zip(names, tensors, strict=True)
+    ]
     if odd := next((spec for spec in specs if spec.dtype not in firmware.TYPES), None):
-        raise ModelError(f"The firmware cannot carry {odd.name}, which is {odd.dtype}.", "Export it as float32 or int32.")
+        raise ModelError(
+            f"The firmware cannot carry {odd.name}, which is {odd.dtype}.", "Export it as float32 or int32."
+        )
     return specs
 
 
@@ -68,7 +85,9 @@ def _tensors(model: Path, header: Header) -> tuple[list[TensorSpec], list[Tensor
     by_member = {re.sub(r"\W", "_", name): name for name in names}
     if sorted(by_member) == sorted(header.input_names):
         names = [by_member[member] for member in header.input_names]
-    return _specs(names, header.inputs, "inputs"), _specs([s.name for s in info.outputs or []], header.outputs, "outputs")
+    return _specs(names, header.inputs, "inputs"), _specs(
+        [s.name for s in info.outputs or []], header.outputs, "outputs"
+    )
 
 
 def _link(work: Workshop, ware: toolchain.Ware, library: Library) -> None:
@@ -76,16 +95,31 @@ def _link(work: Workshop, ware: toolchain.Ware, library: Library) -> None:
     core = sorted(path.relative_to(work.folder).as_posix() for path in (work.folder / own).glob("core/*.c"))
     needs_driver = any(name.startswith("NPU_") for name in library.wanted - library.defined)
     if needs_driver and not ware.npu_source.exists():
-        raise UsageError(f"This tvmc needs {ware.npu_source.name}, which this C2000Ware lacks.", "Use C2000Ware 26 or later.")
+        raise UsageError(
+            f"This tvmc needs {ware.npu_source.name}, which this C2000Ware lacks.",
+            "Use C2000Ware 26 or later.",
+        )
     driver = [work.stage(path) for path in [*ware.sources, *([ware.npu_source] if needs_driver else [])]]
-    counted = [name for name in firmware.REGISTRARS if name in library.wanted and firmware.counts_interrupts(library)]
+    counted = [
+        name for name in firmware.REGISTRARS if name in library.wanted and firmware.counts_interrupts(library)
+    ]
     try:
         work.run(
             work.recipe.tools[1],
-            *(*_CPU_FLAGS, *_FIRMWARE_FLAGS, *_includes(work, ware), f"-I{own}/core", "--obj_directory=scratch"),
+            *(
+                *_CPU_FLAGS,
+                *_FIRMWARE_FLAGS,
+                *_includes(work, ware),
+                f"-I{own}/core",
+                "--obj_directory=scratch",
+            ),
             *(*core, f"{own}/ports/{chip.TARGET}/port.c", *driver),
             *("-z", *_LINK_FLAGS, *(f"--symbol_map={name}=ranon_npu_register" for name in counted)),
-            *(f"--output_file={firmware.IMAGE}", "--map_file=firmware.map", f"{own}/ports/{chip.TARGET}/link.cmd"),
+            *(
+                f"--output_file={firmware.IMAGE}",
+                "--map_file=firmware.map",
+                f"{own}/ports/{chip.TARGET}/link.cmd",
+            ),
             *(_LIBRARY, f"{work.stage(ware.includes[1])}/ccs/Debug/driverlib.lib"),
             *([f"--search_path={(cgt / 'lib').as_posix()}"] if cgt else []),
             "--library=libc.a",
@@ -113,9 +147,13 @@ class TinpuCompiler(Compiler):
             fix = "Set FORCE_NO_TI_C28_SOFT_OFFLOAD=true in the prefix, and leave the option out."
             raise UsageError("hardware_fc cannot reach a tool behind a prefix.", fix)
         for spec in inspect_onnx(request.model).inputs or []:
-            if spec.name not in request.shapes and not all(isinstance(size, int) for size in spec.shape or [None]):
+            if spec.name not in request.shapes and not all(
+                isinstance(size, int) for size in spec.shape or [None]
+            ):
                 shape = spell([size or "?" for size in spec.shape or []])
-                raise UsageError(f"The input {spec.name} ({shape}) has no fixed shape.", "Give one with --shape.")
+                raise UsageError(
+                    f"The input {spec.name} ({shape}) has no fixed shape.", "Give one with --shape."
+                )
         tools, ware = toolchain.tools(request.options), toolchain.find_ware(request.options)
         return Recipe(tools, sources=[firmware.sources_folder(), *ware.paths], device=device)
 
@@ -124,12 +162,19 @@ class TinpuCompiler(Compiler):
         fc = {"hardware_fc": request.options.get("hardware_fc", "false")}
         model = predict(load_graph(request.model, request.shapes), F28P55, F28P55.settings(options=fc))
         log = read_compile_log(_compile_model(work, ware))
-        header, library = read_header(read_text(folder / _HEADER)), read_archive((folder / _LIBRARY).read_bytes())
+        header, library = (
+            read_header(read_text(folder / _HEADER)),
+            read_archive((folder / _LIBRARY).read_bytes()),
+        )
         inputs, outputs = _tensors(request.model, header)
 
         sources = sorted(path for path in firmware.sources_folder().rglob("*") if path.is_file())
-        model_hash = digest_of([file_sha256(path) for path in (folder / _LIBRARY, folder / _HEADER, *sources)])[:16]
-        (folder / "ranon_model.h").write_text(firmware.model_header(inputs, outputs, library, model_hash), "ascii")
+        model_hash = digest_of(
+            [file_sha256(path) for path in (folder / _LIBRARY, folder / _HEADER, *sources)]
+        )[:16]
+        (folder / "ranon_model.h").write_text(
+            firmware.model_header(inputs, outputs, library, model_hash), "ascii"
+        )
         _link(work, ware, library)
 
         on_npu = work.recipe.device == "npu"
@@ -141,12 +186,22 @@ class TinpuCompiler(Compiler):
             model_hash=model_hash,
             device="npu" if on_npu else "cpu",
             form=model.facts["form"],
-            compiler_version=next(iter(re.findall(r"\d+\.\d+[\w.]*", work.run(work.recipe.tools[0], "--version", check=False))), None),
+            compiler_version=next(
+                iter(re.findall(r"\d+\.\d+[\w.]*", work.run(work.recipe.tools[0], "--version", check=False))),
+                None,
+            ),
             inputs=inputs,
             outputs=outputs,
             placement=reading.placement if on_npu else None,
-            findings=[one for one in reading.findings if on_npu and one.code.startswith("tinpu-") and one.code not in settled],
-            facts={key: reading.facts[key] for key in ("type", "form", "offloaded", "npu_layers", "cpu_library_layers")},
+            findings=[
+                one
+                for one in reading.findings
+                if on_npu and one.code.startswith("tinpu-") and one.code not in settled
+            ],
+            facts={
+                key: reading.facts[key]
+                for key in ("type", "form", "offloaded", "npu_layers", "cpu_library_layers")
+            },
             memory=firmware.image_memory((folder / firmware.IMAGE).read_bytes()),
             probe_config=read_text(ware.probe_config),
         )
@@ -154,5 +209,8 @@ class TinpuCompiler(Compiler):
         work.reports = [work.logs[0], _HEADER, _LIBRARY] if on_npu else []
         work.findings += [one for one in manifest.findings if one.code == findings.DENSE_SIZE.code]
         work.facts |= {"model_hash": model_hash, **manifest.memory}
-        work.recipe.version, work.recipe.precision = manifest.compiler_version, firmware.precision_of(manifest)
+        work.recipe.version, work.recipe.precision = (
+            manifest.compiler_version,
+            firmware.precision_of(manifest),
+        )
         return [firmware.IMAGE, firmware.MANIFEST, _LIBRARY, _HEADER]

@@ -35,7 +35,11 @@ def diagnose(bench: Bench) -> list[Finding]:
     job = bench.submit(Job("bridge-survey", [_STEP], {"plan.json": plan}, ["report.json"]))
     report = job.parsed("report.json")
     if report is None:
-        return [LAB_FAULT(f"The bridge could not look for the chip: {last_words(job.log(_STEP.name)) or job.status}.")]
+        return [
+            LAB_FAULT(
+                f"The bridge could not look for the chip: {last_words(job.log(_STEP.name)) or job.status}."
+            )
+        ]
     found, firmware = [], report.get("firmware")
     bench.report.board.details |= {
         "port": report.get("port"),

@@ -18,7 +18,10 @@ _FLASH_ERRORS = (
 _WORDS: dict[str, tuple[FindingKind, str]] = {
     "absent": (kinds.PROBE_NOT_FOUND, "The bridge has no port {port}. XDS110 probes plugged in: {probes}."),
     "ambiguous": (kinds.WRONG_PORT, "{port} does not tell one probe from the others: {probes}."),
-    "wrong-port": (kinds.WRONG_PORT, "{port} is the auxiliary port of the probe {serial}. The chip is on {right}."),
+    "wrong-port": (
+        kinds.WRONG_PORT,
+        "{port} is the auxiliary port of the probe {serial}. The chip is on {right}.",
+    ),
     "not-serial": (kinds.WRONG_PORT, "{port} is not a serial port."),
     "busy": (kinds.PORT_BUSY, "{port} is open in {holder}."),
     "forbidden": (kinds.PORT_FORBIDDEN, "{port} may not be opened by this user. Its group is {group}."),

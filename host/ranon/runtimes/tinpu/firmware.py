@@ -67,7 +67,9 @@ def counts_interrupts(library: Library) -> bool:
     return "tvmgen_default_IRQHandlerHelper" in library.defined and bool(library.wanted & set(REGISTRARS))
 
 
-def model_header(inputs: list[TensorSpec], outputs: list[TensorSpec], library: Library, model_hash: str) -> str:
+def model_header(
+    inputs: list[TensorSpec], outputs: list[TensorSpec], library: Library, model_hash: str
+) -> str:
     """ranon_model.h. What the library has is told by its symbols, since its header declares more."""
     settings = {
         "INPUT_COUNT": len(inputs),
@@ -88,7 +90,9 @@ def image_memory(image: bytes) -> dict[str, int]:
     sections = [one for one in ELFFile(io.BytesIO(image)).iter_sections() if one["sh_flags"] & _ALLOCATED]
     return {
         "flash_bytes": sum(one["sh_size"] for one in sections if one["sh_type"] != "SHT_NOBITS"),
-        "ram_bytes": sum(one["sh_size"] for one in sections if one["sh_flags"] & _WRITABLE or one.name == ".TI.ramfunc"),
+        "ram_bytes": sum(
+            one["sh_size"] for one in sections if one["sh_flags"] & _WRITABLE or one.name == ".TI.ramfunc"
+        ),
     }
 
 

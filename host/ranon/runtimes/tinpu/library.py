@@ -72,7 +72,10 @@ def _members(data: bytes) -> Iterator[tuple[str, bytes | None]]:
         size, start = int(digits) if digits.isdigit() else len(data), at + _MEMBER_HEAD
         content = data[start : start + size]
         if bsd := re.fullmatch(r"#1/(\d+)", name):
-            name, content = content[: int(bsd[1])].decode(errors="replace").strip("\0"), content[int(bsd[1]) :]
+            name, content = (
+                content[: int(bsd[1])].decode(errors="replace").strip("\0"),
+                content[int(bsd[1]) :],
+            )
         yield name.rstrip("/"), content if start + size <= len(data) else None
         at = start + size + size % 2
 
@@ -90,7 +93,11 @@ def read_archive(data: bytes) -> Library:
         elif content.startswith(b"\x7fELF"):
             library.members.append(name)
             try:
-                tables = [s for s in ELFFile(io.BytesIO(content)).iter_sections() if isinstance(s, SymbolTableSection)]
+                tables = [
+                    s
+                    for s in ELFFile(io.BytesIO(content)).iter_sections()
+                    if isinstance(s, SymbolTableSection)
+                ]
                 for symbol in (symbol for table in tables for symbol in table.iter_symbols()):
                     library.note(symbol.name, symbol["st_shndx"] != "SHN_UNDEF")
             except (ELFError, ConstructError):

@@ -61,7 +61,10 @@ def estimate_memory(prediction: Prediction, rule: GraphRule) -> None:
         "chip_ram_bytes": chip.RAM_BYTES,
     }
     budgets = [("flash", flash, chip.FLASH_BYTES), ("GS RAM", workspace, chip.GS_RAM_BYTES)]
-    for what, needed, there in [*budgets, *([("RAM", ram, chip.RAM_BYTES)] if workspace <= chip.GS_RAM_BYTES else [])]:
+    for what, needed, there in [
+        *budgets,
+        *([("RAM", ram, chip.RAM_BYTES)] if workspace <= chip.GS_RAM_BYTES else []),
+    ]:
         if needed > there:
             message = f"The model needs about {format_bytes(needed)} of {what}, and the chip has {format_bytes(there)}."
             prediction.refusals.append(findings.TOO_LARGE(message))

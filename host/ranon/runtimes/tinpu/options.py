@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from ranon.records.errors import UsageError
 
 REPLY_TIMEOUT_S = 2.0
-HARDWARE_FC = {"hardware_fc": "true puts dense layers on the NPU, by a switch that TI keeps for its own tests"}
+HARDWARE_FC = {
+    "hardware_fc": "true puts dense layers on the NPU, by a switch that TI keeps for its own tests"
+}
 COMPILE_OPTIONS = {
     **HARDWARE_FC,
     "opt_for_space": "true compresses the NPU's layer data",

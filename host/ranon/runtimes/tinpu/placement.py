@@ -15,12 +15,22 @@ if TYPE_CHECKING:
     from ranon.graphs.rules.prediction import Prediction
 
 _NPU_PATTERNS = {"FCONV", "GCONV", "DWCONV", "PWCONV", "PWCONVRES", "TCONV", "MAXPOOL", "AVGPOOL"}
-_CONVERSIONS = {"cast", "reshape", "squeeze", "expand_dims", "transpose", "layout_transform", "nn.batch_flatten"}
+_CONVERSIONS = {
+    "cast",
+    "reshape",
+    "squeeze",
+    "expand_dims",
+    "transpose",
+    "layout_transform",
+    "nn.batch_flatten",
+}
 _CONVERSIONS |= {"qnn.quantize", "qnn.dequantize", "qnn.requantize"}
 _INPUT_QUANTIZER = re.compile(r"(?:reshape )?(?:add )?(?:multiply |divide ){1,2}floor clip ")
 _MOVES_DATA = ("zeroPadding", "layoutTransform")  # Layers of mod.a that are no pattern of the log's.
 _SOFT, _ROUTINE = "The build is type=soft", "mod.a calls a CPU routine for it"
-_GIVE_LIBRARY = "Give mod.a to `ranon explain` with the log: its symbols show which layers have NPU microcode."
+_GIVE_LIBRARY = (
+    "Give mod.a to `ranon explain` with the log: its symbols show which layers have NPU microcode."
+)
 
 
 @dataclass
@@ -94,7 +104,9 @@ def _conversions(steps: list[tuple[str, bool]], in_order: bool) -> set[int]:
 
 def _log_layers(files: Files, log: CompileLog) -> list[Layer]:
     tables = ((log.patterns, True), (log.operators, False))
-    counted = [(name, marked) for table, marked in tables for name, n in table.items() for _ in range(min(n, 9999))]
+    counted = [
+        (name, marked) for table, marked in tables for name, n in table.items() for _ in range(min(n, 9999))
+    ]
     steps = log.steps if len(log.steps) >= len(counted) else counted
     conversions = _conversions(steps, steps is log.steps and "Input" in log.seen)
     places = iter(_pattern_places(files, [name for name, marked in steps if marked]))
@@ -138,7 +150,8 @@ def claim_of(files: Files) -> PlacementClaim | None:
     return PlacementClaim(
         layers=layers,
         complete=gap is None,
-        nothing_on_device=has_no_microcode or (not files.disagreement and (files.hard is False or has_no_pattern)),
+        nothing_on_device=has_no_microcode
+        or (not files.disagreement and (files.hard is False or has_no_pattern)),
         gap=gap,
         remedy=remedy,
     )

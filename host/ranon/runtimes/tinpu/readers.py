@@ -49,12 +49,21 @@ def _combine(accounts: Sequence[Account]) -> Account | None:
 
 
 def _reader(
-    kind: str, description: str, recognises: Callable[[Document], bool], read: Callable[[Document], Files], priority: int = 0
+    kind: str,
+    description: str,
+    recognises: Callable[[Document], bool],
+    read: Callable[[Document], Files],
+    priority: int = 0,
 ) -> Reader:
     line_start = compile_log.LINE_START if kind == "tinpu-log" else None
     return Reader(
-        kind, description, recognises, lambda document: account_of(read(document)), priority,
-        line_start=line_start, combine=_combine,
+        kind,
+        description,
+        recognises,
+        lambda document: account_of(read(document)),
+        priority,
+        line_start=line_start,
+        combine=_combine,
     )
 
 
@@ -91,6 +100,12 @@ READERS = (
         priority=-1,
     ),
     _reader("tinpu-model", "ONNX models small enough for an F28P55", _is_model, _read_model, priority=-2),
-    Reader("dslite", "DSLite logs", transcripts.is_dslite_log, transcripts.read_dslite_log, run_start=re.compile("DSLite version")),
+    Reader(
+        "dslite",
+        "DSLite logs",
+        transcripts.is_dslite_log,
+        transcripts.read_dslite_log,
+        run_start=re.compile("DSLite version"),
+    ),
     Reader("mlperf-tiny", "MLPerf Tiny serial logs", transcripts.is_mlperf_log, transcripts.read_mlperf_log),
 )

@@ -23,7 +23,9 @@ _USERS = "Users' reports from real boards; TI's example libraries in C2000Ware"
 _DENSE, _WEIGHTED = " ".join(patterns.DENSE_OPS), " ".join(patterns.WEIGHTED_OPS)
 _AVERAGES = "AveragePool GlobalAveragePool ReduceSum ReduceMean"
 _LAYERS = f"{_WEIGHTED} MaxPool {_AVERAGES}"
-_FULL_RANGES = {r for bits in (2, 4, 8) for r in ((0, 2**bits - 1), (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1))}
+_FULL_RANGES = {
+    r for bits in (2, 4, 8) for r in ((0, 2**bits - 1), (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1))
+}
 _PAD_CHANNELS = "Pad the channels with zeros to a multiple of 4."
 
 
@@ -69,14 +71,18 @@ def _tail_ranges(node: Node) -> str | None:
         return None
     is_wide = weight_bits(node) == 8
     bias_bits = 24 if is_wide else 16
-    if tail.bias is not None and not -(2 ** (bias_bits - 1)) <= tail.bias.min() <= tail.bias.max() < 2 ** (bias_bits - 1):
+    if tail.bias is not None and not -(2 ** (bias_bits - 1)) <= tail.bias.min() <= tail.bias.max() < 2 ** (
+        bias_bits - 1
+    ):
         return f"a bias reaches {np.abs(tail.bias).max():.0f}, beyond {bias_bits} bits"
     factor = np.ones(1)
     for one in tail.factors:
         factor = factor * one.ravel()
     # Whatever the exporter merged, the product is the scale over a power of two.
     scales = factor[:, None] * 2.0 ** np.arange(32)
-    fits = (scales == np.round(scales)) & (scales >= (1 if is_wide else 0)) & (scales <= (1 if is_wide else 255))
+    fits = (
+        (scales == np.round(scales)) & (scales >= (1 if is_wide else 0)) & (scales <= (1 if is_wide else 255))
+    )
     if not fits.any(axis=1).all():
         return f"it multiplies by {factor[~fits.any(axis=1)][0]:g}"
     return None if tail.bounds in _FULL_RANGES else "it clips to {:g} to {:g}".format(*tail.bounds)
@@ -84,11 +90,15 @@ def _tail_ranges(node: Node) -> str | None:
 
 def _batch(node: Node) -> str | None:
     shape = node.input().shape
-    return limits.fixed_shapes(node) or (f"the batch is {shape[0]}" if shape and len(shape) > 1 and shape[0] != 1 else None)
+    return limits.fixed_shapes(node) or (
+        f"the batch is {shape[0]}" if shape and len(shape) > 1 and shape[0] != 1 else None
+    )
 
 
 def _plain_convolution(node: Node) -> str | None:
-    if limits.groups(node) > 1 and not (limits.is_depthwise(node) and output_channels(node) == limits.groups(node)):
+    if limits.groups(node) > 1 and not (
+        limits.is_depthwise(node) and output_channels(node) == limits.groups(node)
+    ):
         return f"it has {limits.groups(node)} groups"
     return "it is dilated" if max(limits.dilations(node)) > 1 else None
 
@@ -145,15 +155,17 @@ _RULES = (
     Rule("conv-plain", "Conv", "TI describes no dilation, and no groups but depthwise ones.", _GUIDELINES,
          _plain_convolution, "Use a plain or a depthwise convolution.", "disputed"),
     Rule("fconv", "Conv", "A convolution on one channel needs a multiple of 4 outputs, and a kernel at most 8 wide.",
-         _GUIDELINES, _of("FCONV", limits.every(_OUTPUTS, _width(8))), f"{_PAD_CHANNELS} Lay the signal along the height."),
+         _GUIDELINES, _of("FCONV", limits.every(_OUTPUTS, _width(8))),
+         f"{_PAD_CHANNELS} Lay the signal along the height."),
     Rule("gconv-outputs", "Conv", "A convolution's output channels must be a multiple of 4.", _GUIDELINES,
          _of("GCONV", _OUTPUTS), _PAD_CHANNELS),
     Rule("gconv-inputs", "Conv", "A convolution's input channels should be a multiple of 4, though some get padded.",
          _GUIDELINES, _of("GCONV", _INPUTS), _PAD_CHANNELS, "disputed"),
     Rule("gconv-window", "Conv", "A kernel should be at most 7 high, with a stride of 1x1, 2x1 or 2x2.", _BOTH,
          _of("GCONV", _general_window), "Use two smaller layers.", "disputed"),
-    Rule("pwconv", "Conv", "A 1x1 convolution needs a stride of 1, and multiples of 4 channels in and out.", _GUIDELINES,
-         _of("PWCONV", limits.every(_INPUTS, _OUTPUTS, limits.within("the stride", strides, 1, 1))), _PAD_CHANNELS),
+    Rule("pwconv", "Conv", "A 1x1 convolution needs a stride of 1, and multiples of 4 channels in and out.",
+         _GUIDELINES, _of("PWCONV", limits.every(_INPUTS, _OUTPUTS, limits.within("the stride", strides, 1, 1))),
+         _PAD_CHANNELS),
     Rule("dwconv", "Conv", "A depthwise convolution needs a multiple of 4 channels.", _GUIDELINES,
          _of("DWCONV", _INPUTS), _PAD_CHANNELS),
     Rule("dwconv-width", "Conv AveragePool", "A depthwise or averaging kernel should be at most 7 wide.", _BOTH,
@@ -210,6 +222,8 @@ def npu_table(settings: Settings) -> Table:
         _RULES if switch(settings.options, "hardware_fc") else (*_RULES, _DENSE_ON_CPU),
         (
             GraphRule("tails", tails, _PATTERNS, _absorb_tails, effect="caution"),
-            GraphRule("memory", fits, "C2000Ware's linker files", estimate_memory, findings.TOO_LARGE.fix, "fatal"),
+            GraphRule(
+                "memory", fits, "C2000Ware's linker files", estimate_memory, findings.TOO_LARGE.fix, "fatal"
+            ),
         ),
     )

@@ -28,7 +28,9 @@ def _seconds(run: Run, key: str, default: float) -> float:
     except ValueError:
         seconds = 0.0
     if not 0 < seconds <= 86400:
-        raise UsageError(f"Bad --option {key}={run.request.options[key]}.", "Give a time such as 500ms or 10s.")
+        raise UsageError(
+            f"Bad --option {key}={run.request.options[key]}.", "Give a time such as 500ms or 10s."
+        )
     return seconds
 
 
@@ -36,7 +38,9 @@ def _bridge_plan(run: Run) -> dict[str, Any]:
     options = run.request.options
     known = [*RUN_OPTIONS, *(COMPILE_OPTIONS if run.model.format == "onnx" else ())]
     if unknown := next((key for key in options if key not in known), None):
-        raise UsageError(f"The runtime tinpu has no option {unknown} for {run.model.name}.", nearest(unknown, known))
+        raise UsageError(
+            f"The runtime tinpu has no option {unknown} for {run.model.name}.", nearest(unknown, known)
+        )
     if (when := options.get("flash", "auto").lower()) not in ("auto", "always", "never"):
         raise UsageError(f"Bad --option flash={when}.", "Give auto, always or never.")
     try:
@@ -70,30 +74,47 @@ def run_on_chip(run: Run) -> None:
     manifest = firmware.manifest_of(image)
     assert manifest
     if manifest.device != run.device:
-        raise UsageError(f"{image.name} was built for the {manifest.device}.", f"Compile it with --device {run.device}.")
+        raise UsageError(
+            f"{image.name} was built for the {manifest.device}.", f"Compile it with --device {run.device}."
+        )
     run.evidence.notes["firmware"] = manifest.model_dump(mode="json") | {"probe_config": ""}
-    samples = [{s.name: sample[s.name].astype(s.dtype) for s in manifest.inputs} for sample in run.inputs().samples]
+    samples = [
+        {s.name: sample[s.name].astype(s.dtype) for s in manifest.inputs} for sample in run.inputs().samples
+    ]
     for spec, sample in ((spec, sample) for spec in manifest.inputs for sample in samples):
         if sample[spec.name].size != firmware.element_count(spec):
-            raise UsageError(f"The inputs for {spec.name} differ in shape.", "A build takes one shape: give only that.")
+            raise UsageError(
+                f"The inputs for {spec.name} differ in shape.", "A build takes one shape: give only that."
+            )
     outputs = [
         {**spec.model_dump(), "size": firmware.element_count(spec) * firmware.TYPES[spec.dtype][2]}
         for spec in manifest.outputs
     ]
-    plan |= {"hash": manifest.model_hash, "image": firmware.IMAGE, "config": manifest.probe_config, "outputs": outputs}
-    run.submit(harness.harness_job(run, "ranon_agent.runners.bridge", plan, {firmware.IMAGE: image}, samples=samples))
+    plan |= {
+        "hash": manifest.model_hash,
+        "image": firmware.IMAGE,
+        "config": manifest.probe_config,
+        "outputs": outputs,
+    }
+    run.submit(
+        harness.harness_job(run, "ranon_agent.runners.bridge", plan, {firmware.IMAGE: image}, samples=samples)
+    )
 
 
 def _read_interrupts(reading: Reading, counts: list[int], manifest: Manifest) -> None:
     if not counts:
-        reading.activity["npu"] = Activity(state="unknown", reason="this library's interrupts cannot be counted")
+        reading.activity["npu"] = Activity(
+            state="unknown", reason="this library's interrupts cannot be counted"
+        )
         return
     reading.activity["npu"] = Activity(state="seen" if any(counts) else "idle", events=sum(counts))
     reading.facts["interrupts_per_inference"] = fewest = min(counts)
     claimed = len(manifest.facts["npu_layers"])
     if reading.placement and fewest < claimed:
         reading.placement.complete = False
-        reading.placement.gap = f"mod.a has {claimed} NPU layers, and an inference raised {counted(fewest, 'interrupt')}."
+        reading.placement.gap = (
+            f"mod.a has {claimed} NPU layers, and an inference raised {counted(fewest, 'interrupt')}."
+        )
         reading.placement.remedy = "Compare its cycles with those of --device cpu."
 
 
@@ -103,7 +124,11 @@ def _read_chip_times(reading: Reading, wire: Reading, report: dict[str, Any], ma
     start = 1 + len(wire.warmup_ms)
     timed = slice(start, start + len(wire.samples_ms))
     times_ms = [count / hertz * 1000 for count in cycles]
-    reading.first_inference_ms, reading.warmup_ms, reading.samples_ms = times_ms[0], times_ms[1:start], times_ms[timed]
+    reading.first_inference_ms, reading.warmup_ms, reading.samples_ms = (
+        times_ms[0],
+        times_ms[1:start],
+        times_ms[timed],
+    )
     reading.starts_s, reading.scope = wire.starts_s, "inference on the chip, to the finished flag"
     reading.memory |= manifest.memory
     reading.conditions["clock_hz"] = hertz
@@ -126,7 +151,9 @@ def read_run(evidence: Evidence) -> Reading:
         message = f"The firmware ran on an emulated {report['firmware']['chip']}, so its times mean nothing."
         reading.findings.append(SIMULATED(message))
     if report.get("repeats"):
-        reading.findings.append(fault_findings.LINE_RETRIED(f"{counted(report['repeats'], 'command')} had to be sent again."))
+        reading.findings.append(
+            fault_findings.LINE_RETRIED(f"{counted(report['repeats'], 'command')} had to be sent again.")
+        )
     if fault := read_fault(report):
         reading.failure, reading.blame = fault
     elif wire.samples_ms:

@@ -3,7 +3,15 @@
 from pathlib import Path
 
 from ranon.files.digests import file_sha256
-from ranon.records.board import Accelerator, Attachment, BoardFacts, BoardReport, BoardSpec, RuntimeStatus, Survey
+from ranon.records.board import (
+    Accelerator,
+    Attachment,
+    BoardFacts,
+    BoardReport,
+    BoardSpec,
+    RuntimeStatus,
+    Survey,
+)
 from ranon.records.evidence import Evidence
 from ranon.records.finding import Finding
 from ranon.records.model import ModelInfo, Tensors
@@ -17,7 +25,9 @@ from ranon.runtimes.tinpu import address, chip, firmware
 
 class Tinpu(Runtime):
     name = "tinpu"
-    sensors = (Sensor(name="npu.interrupts", quantity="events", device="npu", path=chip.SIMULATED_INTERRUPTS),)
+    sensors = (
+        Sensor(name="npu.interrupts", quantity="events", device="npu", path=chip.SIMULATED_INTERRUPTS),
+    )
     honours = frozenset({"vendor_args"})
 
     def attach(self, spec: BoardSpec) -> Attachment | None:
@@ -28,7 +38,9 @@ class Tinpu(Runtime):
 
     def inspect(self, path: Path) -> ModelInfo | None:
         manifest = firmware.manifest_of(path)
-        return manifest and ModelInfo(
+        if manifest is None:
+            return None
+        return ModelInfo(
             name=path.name,
             sha256=file_sha256(path),
             format=firmware.FORMAT,
@@ -42,11 +54,18 @@ class Tinpu(Runtime):
         if not spec.address.startswith(address.SCHEME):
             return Survey()
         return Survey(
-            RuntimeStatus(name=self.name, available=True, note="compiles on this host, and flashes from the bridge"),
+            RuntimeStatus(
+                name=self.name, available=True, note="compiles on this host, and flashes from the bridge"
+            ),
             family="c2000",
             target=chip.TARGET,
             accelerators=[Accelerator(name="npu", description="TI NPU")],
-            identity={"arch": "c28x", "product": chip.PRODUCT, "cpu_count": 1, "memory_bytes": chip.RAM_BYTES},
+            identity={
+                "arch": "c28x",
+                "product": chip.PRODUCT,
+                "cpu_count": 1,
+                "memory_bytes": chip.RAM_BYTES,
+            },
         )
 
     def diagnose(self, bench: Bench) -> list[Finding]:

@@ -23,7 +23,12 @@ def _folder(options: Mapping[str, str], key: str, variable: str) -> Path | None:
 
 
 def _newest(places: tuple[str, ...]) -> Path | None:
-    found = [path for root in (Path.home() / "ti", Path("/opt/ti"), Path("C:/ti")) for p in places for path in root.glob(p)]
+    found = [
+        path
+        for root in (Path.home() / "ti", Path("/opt/ti"), Path("C:/ti"))
+        for p in places
+        for path in root.glob(p)
+    ]
     return max(found, key=lambda path: [int(part) for part in re.findall(r"\d+", path.name)], default=None)
 
 
@@ -32,7 +37,9 @@ def cgt_folder(options: Mapping[str, str]) -> Path | None:
     folder = _folder(options, "cgt", "C2000_CG_ROOT") or (on_path and Path(on_path).resolve().parents[1])
     folder = folder or _newest(_CGT_PLACES)
     if folder and " " in str(folder):
-        raise LabError(f"tvmc cannot use a compiler whose path has a space: {folder}.", "Install it elsewhere.")
+        raise LabError(
+            f"tvmc cannot use a compiler whose path has a space: {folder}.", "Install it elsewhere."
+        )
     return folder
 
 
@@ -74,5 +81,7 @@ def find_ware(options: Mapping[str, str]) -> Ware:
         probe_config=root / _COMMON / "targetConfigs" / "TMS320F28P550SJ9_LaunchPad.ccxml",
     )
     if missing := next((path for path in ware.paths if not path.exists()), None):
-        raise LabError(f"{root} is not a C2000Ware with the F28P55x: it lacks {missing.relative_to(root)}.", _GET_WARE)
+        raise LabError(
+            f"{root} is not a C2000Ware with the F28P55x: it lacks {missing.relative_to(root)}.", _GET_WARE
+        )
     return ware

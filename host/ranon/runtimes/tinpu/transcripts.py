@@ -18,7 +18,12 @@ _WINDOW = re.compile(
 
 
 def is_dslite_log(document: Document) -> bool:
-    signs = ("DSLite version", "Configuring Debugger (may take", "(Error -260 @", "Device is locked or not connected")
+    signs = (
+        "DSLite version",
+        "Configuring Debugger (may take",
+        "(Error -260 @",
+        "Device is locked or not connected",
+    )
     return any(sign in document.text for sign in signs)
 
 
@@ -72,5 +77,7 @@ def read_mlperf_log(document: Document) -> Account:
     reading.facts |= {"windows": windows, "errors": re.findall(r"(?<![\w-])e-\[([^\]\n]*)\]", document.text)}
     if windows:
         mean = fmean(each_ms, weights)
-        reading.tool_latency = Latency(basis="tool_average", scope="inference call", count=sum(weights), mean=mean)
+        reading.tool_latency = Latency(
+            basis="tool_average", scope="inference call", count=sum(weights), mean=mean
+        )
     return Account(reading, completed=bool(windows))
