@@ -231,3 +231,13 @@ def test_the_commands():
     assert "Did you mean orin?" in ranon("board", "remove", "orn", status=2).stderr
     ranon("board", "remove", "orin")
     assert list(load_inventory()) == ["pi"]
+
+
+def test_relative_paths_of_the_local_board_start_at_the_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "env.sh").touch()
+    typed = {"sysroot": "root", "python": "venv/bin/python", "setup": "env.sh"}
+    here, there = (resolve_board(address, typed)[1] for address in ("local", "ssh://rb5"))
+    assert here.model_dump(include=set(typed)) == {key: f"{tmp_path}/{path}" for key, path in typed.items()}
+    assert there.model_dump(include=set(typed)) == typed
+    assert resolve_board("local", {"python": "python3"})[1].python == "python3"

@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -105,10 +106,22 @@ def _parsed(text: str, path: Path) -> dict[str, BoardSpec]:
     return parse_yaml(text, path, Inventory).boards
 
 
+def _anchored(spec: BoardSpec) -> BoardSpec:
+    """On `local` a path is typed as for any file of this host, but the agent works in a folder of its own."""
+    if spec.address != "local":
+        return spec
+    paths = {"sysroot": spec.sysroot, "python": spec.python if "/" in (spec.python or "") else None}
+    # A script that is not here is looked for in the home folder, as on other boards.
+    paths["setup"] = spec.setup if spec.setup and os.path.isfile(spec.setup) else None
+    return spec.model_copy(
+        update={key: os.path.abspath(os.path.expanduser(path)) for key, path in paths.items() if path}
+    )
+
+
 def make_spec(fields: Mapping[str, Any]) -> BoardSpec:
     """Validates an address with its options, and names the flag at fault."""
     try:
-        return _checked(BoardSpec.model_validate(fields))
+        return _anchored(_checked(BoardSpec.model_validate(fields)))
     except ValidationError as error:
         location, message = first_problem(error)
         name = str(location[0])
