@@ -7,6 +7,7 @@ import itertools
 import json
 import re
 import shutil
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -41,13 +42,10 @@ class _Row:
 
     @property
     def cells(self) -> list[int | str]:
-        average = sum(self.values) / len(self.values)
-        return [
-            int(average),
-            int(max(self.values)),
-            int(min(self.values)),
-            "|".join(sorted(self.runtimes)) or " ",
-        ]
+        runtime = "|".join(sorted(self.runtimes)) or " "
+        if not self.values:
+            return [" ", " ", " ", runtime]
+        return [int(statistics.fmean(self.values)), int(max(self.values)), int(min(self.values)), runtime]
 
 
 def _layer_label(layer: Timed) -> str:
@@ -69,7 +67,7 @@ def _timing_rows(logs: Sequence[Diagnosis], level: str) -> dict[str, _Row]:
             row.runtimes |= {"CPU", *(() if label in LOAD_ROWS else used)}
         for layer in found.layers:
             row = rows.setdefault(_layer_label(layer), _Row())
-            row.values.append((layer.us or 0) if layer.cycles is None else layer.cycles)
+            row.values += [value for value in (layer.us, layer.cycles) if value is not None]
             row.runtimes |= {layer.runtime} if layer.runtime else set()
     return rows
 

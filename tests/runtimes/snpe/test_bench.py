@@ -11,9 +11,11 @@ import pytest
 
 from ranon.records.errors import UsageError
 from ranon.records.observer import Observer
+from ranon.runtimes.snpe.diagview import read_diagview
 from ranon.workflows.snpe_bench import request_of
 from ranon.workflows.snpe_bench_adb import adb_server_on, connected_serials
 from ranon.workflows.snpe_bench_plan import Flags, board_of, make_plan
+from ranon.workflows.snpe_bench_results import _timing_rows
 from tests.standins.snpe.sdk import NATIVE, depth_net, image_net, make_dlc
 from tests.support.cli import ranon
 from tests.support.needs import published_sample
@@ -255,3 +257,9 @@ def test_a_device_may_be_any_board(lab):
     assert [*map(board_of, devices)] == [*devices[:3], "adb://1a2b3c"]
     write_config(lab, Devices=123456)
     assert (plan().config.devices, plan(devices="a, b").config.devices) == (["123456"], ["a", "b"])
+
+
+def test_a_layer_with_no_time_gets_blank_cells():
+    found = read_diagview("Layer Times:\n0: 7 : DSP\n1: 0 us : DSP\n")
+    cells = [row.cells for row in _timing_rows([found], "detailed").values()]
+    assert cells == [[" ", " ", " ", "DSP"], [0, 0, 0, "DSP"]]

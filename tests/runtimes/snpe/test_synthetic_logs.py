@@ -157,6 +157,11 @@ def test_a_table_that_a_spreadsheet_saved_again():
     [
         (LOG, "snpe-wrong-build", "/system/bin/linker64"),
         (REFUSAL, "snpe-unsupported-layer", "n/7 (Erf)"),
+        (
+            "error_code=7005; error_message= QnnGraph_addNode() failed for layer: up_3; Bad; error_component=QNN",
+            "snpe-unsupported-layer",
+            "up_3: Bad",
+        ),
         (f"{BANNER}Successfully executed!\n{REFUSAL}", "snpe-unsupported-layer", "n/7"),
         ("./snpe-net-run: /lib/libm.so.6: version `GLIBC_2.29' not found", "snpe-wrong-build", "GLIBC_2.29"),
         (
@@ -216,3 +221,34 @@ def test_dlc_info_of_a_late_quantized_dlc():
         == facts["ops"][0]["outputs"]
         == [{"name": "y:0", "dims": [1, 4, 2], "type": "uFxp_8"}]
     )
+
+
+@pytest.mark.parametrize(
+    "subnet", ["Subnet 1 (CP", "Subnet 1 (NEW) : 9 us", "...", "Subnet 2 (DSP) : 9 cycles"]
+)
+def test_a_damaged_list_of_subnets_vouches_for_nothing(subnet):
+    cut = NEW.replace("Subnet 1 (CPU) : 900 us", subnet).partition("    2: decode")[0]
+    assert explained(cut).verdict == "unproven"
+
+
+def test_a_layer_whose_line_is_too_long_to_read_is_missed():
+    text = NEW.replace("    Subnet 1 (CPU) : 900 us\n", "").replace("decode", "d" * 3000)
+    assert explained(text).verdict == "unproven"
+
+
+@pytest.mark.parametrize(
+    ("kind", "quantizer", "precision"),
+    [
+        ("uFxp_8", "snpe-dlc-quant", "int8"),
+        ("uFxp_16", "snpe-dlc-quant", "int16"),
+        ("Float_16", "N/A", "fp16"),
+        ("Float_32", "N/A     |", "fp32"),
+        ("Float_32", "N/A,,,", "fp32"),
+        ("Float_32", "N", None),
+    ],
+)
+def test_the_precision_of_a_dlc(kind, quantizer, precision):
+    heading = "DLC info for: a.dlc\n| Id | Name | Type | Inputs | Outputs | Out Dims |\n"
+    footer = f"Quantizer command: {quantizer}\n"
+    assert explained(f"{heading}| 0 | a | Neuron | x | y ({kind}) | 1x4 |\n{footer}").precision == precision
+    assert explained(heading + footer).precision is None

@@ -31,6 +31,7 @@ _SUBNET = re.compile(rf"(?:(\w+) )?Subnet (\d+)\s*(?:\((\w+)\))?\s*:\s*{_NUMBER}
 _LAYERS_HEADING = re.compile(r"(?:Per-Layer Execution Times|Layer Times):")
 _SUBNETS_HEADING = "Per-Subnet Execution Times:"
 _LEFT_OUT = re.compile(r"[\[(<]?(?:\.{2,}|…)|\d+:")  # An author's cut, or a layer's line that is damaged.
+_LONGEST_LINE = 2000
 _DEVICES = {"CPU": "cpu", "GPU": "gpu", "DSP": "dsp", "HTP": "dsp", "AIP": "aip", "HTA": "aip"}
 
 
@@ -64,7 +65,8 @@ class Diagnosis:
 
     @property
     def is_numbered_whole(self) -> bool:
-        return not self.has_holes and [layer.index for layer in self.layers] == list(range(len(self.layers)))
+        lists = (self.layers, self.subnets if self.lists_every_subnet else [])
+        return not self.has_holes and all(one.index == at for each in lists for at, one in enumerate(each))
 
 
 def _timed(index: str, name: str | None, runtime: str | None, number: str, unit: str | None) -> Timed:
@@ -94,15 +96,23 @@ def _read_summary_line(found: Diagnosis, line: str) -> None:
             found.times_us.setdefault(row, value)
 
 
+def _is_damaged_subnet(found: Diagnosis, line: str, in_layers: bool) -> bool:
+    """The list of subnets vouches for that of layers, so it must be whole itself."""
+    is_listed = found.lists_every_subnet and not in_layers
+    return is_listed and bool(_LEFT_OUT.match(line) or ("Subnet " in line and not _SUBNET.fullmatch(line)))
+
+
 def read_diagview(text: str) -> Diagnosis:
     found, in_layers = Diagnosis(), False
-    for line in (line.strip() for line in text.splitlines() if len(line) < 2000):
-        if _LAYERS_HEADING.match(line):
+    for line in (" ".join(line.split()) for line in text.splitlines()):
+        if len(line) > _LONGEST_LINE:
+            found.has_holes |= in_layers
+        elif _LAYERS_HEADING.match(line):
             in_layers = True
         elif in_layers and (match := _LAYER.fullmatch(line)):
             found.layers.append(_timed(match[1], match[2], match[5], match[3], match[4]))
             found.ended = False
-        elif in_layers and _LEFT_OUT.match(line):
+        elif (in_layers and _LEFT_OUT.match(line)) or _is_damaged_subnet(found, line, in_layers):
             found.has_holes = True
         else:
             found.ended = found.ended or (bool(found.layers) and not line)

@@ -11,7 +11,7 @@ _ENCODING = re.compile(
     r"(?:(\S.*?) )?encoding ?: (?:bitwidth (\d+), )?min (\S+), max (\S+), (?:scale|delta) (\S+), offset ([-\d.]+)"
 )
 _FOOTER = {
-    "converter_version": r"DLC created with converter version:[ \t]*(\S+)",
+    "converter_version": r"DLC created with converter version:[ \t]*([\w.-]+)",
     "converter_command": r"Converter command:[ \t]*(.+)",
     "quantizer_command": r"Quantizer command:[ \t]*(.+)",
     "parameters": r"Total parameters:[ \t]*(\d+)",
@@ -64,6 +64,23 @@ class DlcInfo(Record):
         return max(firsts.pop(), 1) if len(firsts) == 1 else 1
 
     @property
+    def precision(self) -> str | None:
+        """Of the narrowest tensor between layers. The quantizer's command alone does not settle it."""
+        kinds = [tensor.type or "" for op in self.ops for tensor in op.outputs]
+        names = {tensor.name for op in self.ops for tensor in op.outputs} | {op.name for op in self.ops}
+        widths = [int(match[1]) for kind in kinds if (match := re.search(r"Fxp_(\d\d?)$", kind))] or [
+            # SNPE 1 leaves the usual width out.
+            encoding.get("bitwidth", 8)
+            for name, encoding in self.encodings.items()
+            if name in names or name == "output"
+        ]
+        if widths:
+            return f"int{min(widths):.0f}"
+        if self.quantized is False and self.ops:
+            return "fp16" if "Float_16" in kinds else "fp32"
+        return None
+
+    @property
     def keeps_layout(self) -> bool:
         return bool(re.search(r"preserve_io=\[\[(?:\]|'layout')", self.converter_command or ""))
 
@@ -108,10 +125,9 @@ def _add_op_row(info: DlcInfo, row: dict[str, str]) -> None:
 
 
 def read_dlc_info(text: str) -> DlcInfo:
-    stated = {
-        key: match[1].strip() for key, pattern in _FOOTER.items() if (match := re.search(pattern, text))
-    }
-    info = DlcInfo.model_validate(stated)
+    # A footer that went through a spreadsheet or a Markdown table ends in the marks of its cells.
+    stated = {key: re.search(pattern, text) for key, pattern in _FOOTER.items()}
+    info = DlcInfo.model_validate({key: match[1].strip(" \t|,;") for key, match in stated.items() if match})
     for row in _rows(text):
         if "Id" in row:
             _add_op_row(info, row)
@@ -123,8 +139,8 @@ def read_dlc_info(text: str) -> DlcInfo:
                 info.outputs = [*(info.outputs or []), tensor]
     info.inputs = info.inputs or [tensor for op in info.ops if op.type == "data" for tensor in op.outputs]
     types = (tensor.type or "" for op in info.ops for tensor in op.outputs)
-    if info.encodings or any("Fxp" in kind for kind in types):
+    if info.encodings or any("Fxp" in kind for kind in types) or "quant" in (info.quantizer_command or ""):
         info.quantized = True
-    elif info.quantizer_command:
-        info.quantized = info.quantizer_command != "N/A"
+    elif info.quantizer_command == "N/A":
+        info.quantized = False
     return info

@@ -55,6 +55,11 @@ _KNOWN = (
         "No backend that was allowed takes the layer {op} ({type}).",
     ),
     KnownError(
+        r"QnnGraph_addNode\(\) failed for layer: (?P<op>[^;\n]{1,300}); (?P<why>[^;\n]{1,300})",
+        findings.UNSUPPORTED_LAYER,
+        "SNPE refused the layer {op}: {why}.",
+    ),
+    KnownError(
         r"error_message=Layer [^;]{0,80}?\. Layer (?P<op>[^;]{1,300}?): (?P<why>[^;]{1,300})",
         findings.UNSUPPORTED_LAYER,
         "SNPE refused the layer {op}: {why}.",

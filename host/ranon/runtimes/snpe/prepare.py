@@ -161,6 +161,7 @@ def prepare(run: Run, options: Options, sdk: Sdk) -> Prepared:
         dims={t.name: t.dims for op in info.ops for t in op.outputs if t.dims} if info else {},
         ops=[[op.name, op.type] for op in info.ops] if info else [],
         quantized=notes.get("quantized") or (info.quantized if info else None),
+        stored_as=info.precision if info else None,
     )
     notes["dims"].update({t.name: t.dims for t in (info and info.outputs) or [] if t.dims})
     timed = list(itertools.islice(itertools.cycle(listed), count))

@@ -25,6 +25,7 @@ from ranon.runtimes.snpe.validator import read_validator, validator_findings
 _REMEDY = "Run the model with `ranon run` or `ranon snpe-bench`, which read the whole list of layers."
 _HOLES = "Layers are missing from the list."
 _MAYBE_CUT = "Nothing shows that the list of layers ends where this file does."
+_RAW_SUFFIXES = (".raw", ".bin")
 _NET_RUN_SIGNS = (
     *("error_component=", "Processing DNN input(s)", "SNPE v", "Successfully executed graph"),
     *(UNAVAILABLE, "DspTransport", "snpe-net-run:", "No backend could validate"),
@@ -42,7 +43,8 @@ def _pasted_gap(found: Diagnosis) -> str | None:
     if not found.is_numbered_whole:
         return _HOLES
     ends = found.ended or any(map(is_output, found.layers[-1:]))
-    return None if ends and found.lists_every_subnet and found.subnets else _MAYBE_CUT
+    vouched = found.subnets and all(device_of(subnet.runtime) for subnet in found.subnets)
+    return None if ends and found.lists_every_subnet and vouched else _MAYBE_CUT
 
 
 def _never_called(found: Diagnosis, device: str) -> bool:
@@ -136,8 +138,7 @@ def _read_validator(document: Document) -> Account:
 def _read_dlc_info(document: Document) -> Account:
     info = read_dlc_info(document.text)
     facts = info.model_dump(exclude={"converter_command", "converter_version"})
-    precision = None if info.quantized is None else "int8" if info.quantized else "fp32"
-    return Account(Reading(version=info.converter_version, precision=precision, facts=facts))
+    return Account(Reading(version=info.converter_version, precision=info.precision, facts=facts))
 
 
 def _read_config(document: Document) -> Account:
@@ -148,10 +149,10 @@ def _read_config(document: Document) -> Account:
 
 
 def _is_input_list(document: Document) -> bool:
-    if ".raw" not in document.text[:4000]:
+    if not any(suffix in document.text[:4000] for suffix in _RAW_SUFFIXES):
         return False
     lines = read_input_list(document.text[:20_000].rpartition("\n")[0] or document.text[:20_000]).lines
-    return bool(lines) and all(path.endswith(".raw") for line in lines for _, path in line)
+    return bool(lines) and all(path.endswith(_RAW_SUFFIXES) for line in lines for _, path in line)
 
 
 def _read_input_list(document: Document) -> Account:

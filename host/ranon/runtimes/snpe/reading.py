@@ -152,7 +152,9 @@ def _read_times(reading: Reading, evidence: Evidence, timed: Sequence[Process]) 
 
 def _precision(evidence: Evidence) -> str | None:
     """Nothing reports it, but each runtime has only one. The GPU stores halves in both of its modes."""
-    quantized = evidence.notes.get("quantized")
+    quantized, stored = evidence.notes.get("quantized"), evidence.notes.get("stored_as")
+    if stored and stored != "fp32" and (quantized or evidence.device not in ON_THE_DSP):
+        return str(stored)
     if evidence.device in ON_THE_DSP or quantized:
         return "int8"
     return "fp16" if evidence.device == "gpu" else None if quantized is None else "fp32"
@@ -174,6 +176,8 @@ def read_run(evidence: Evidence) -> Reading:
         return reading
     _read_times(reading, evidence, timed)
     reading.precision, reading.placement = _precision(evidence), _placement(evidence, job, timed)
+    # There are no limits for other widths, and a DLC's weights have 8 bits whatever its tensors have.
+    reading.checked_as = "int8" if (reading.precision or "").startswith("int") else None
     reading.memory["peak_rss_bytes"] = max(process.peak_rss_bytes or 0 for process in timed) or None
     if samples := [kb for process in timed for kb in process.memory_kb.get("Pss", [])]:
         reading.facts["peak_pss_bytes"] = max(samples) * 1024
