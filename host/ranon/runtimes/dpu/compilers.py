@@ -27,7 +27,7 @@ _VAI_C = {
     ".h5": "vai_c_tensorflow2",
     ".caffemodel": "vai_c_caffe",
 }
-_VAI_C_FLAGS = {".xmodel": "--xmodel", ".pb": "--frozen_pb", ".h5": "--model", ".caffemodel": "--caffemodel"}
+_VAI_C_FLAGS = {".xmodel": "-x", ".pb": "--frozen_pb", ".h5": "-m", ".caffemodel": "--caffemodel"}
 _STOCK_KV260 = "DPUCZDX8G_ISA1_B4096"
 _OUTPUT = "out"
 _SHARED_OPTIONS = {

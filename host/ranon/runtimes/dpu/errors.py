@@ -27,7 +27,7 @@ _N2CUBE = (
         "{kernel} is for another DPU: {parameter} is {in_kernel} in the model and {in_dpu} in the DPU.",
     ),
     KnownError(
-        r"(?:configuration|arch|target)(?: version)? mismatch(?P<said>[^\n]{1,200}(?:\nPlease[^\n]{1,200})?)",
+        r"DPU (?:configuration|arch|target)(?: version)? mismatch(?P<said>[^\n]{1,200}(?:\nPlease[^\n]{1,200})?)",
         kinds.CONFIG_MISMATCH,
         "The kernel does not fit this DPU or this DNNDK release. libn2cube says: mismatch {said}.",
     ),
@@ -59,7 +59,10 @@ _N2CUBE = (
         "libn2cube could not get the contiguous memory that the model needs.",
         "lab",
     ),
-    KnownError(r"\[DNNDK\]\s*(?P<said>\w[^\n]{1,400})", kinds.RUNTIME_ERROR, "libn2cube says: {said}."),
+    # A profile is printed under the same prefix.
+    KnownError(
+        r"\[DNNDK\]\s*(?!Performance)(?P<said>\w[^\n]{1,400})", kinds.RUNTIME_ERROR, "libn2cube says: {said}."
+    ),
 )
 _VART = (
     KnownError(

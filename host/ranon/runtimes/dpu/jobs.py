@@ -14,7 +14,7 @@ from ranon.runtimes.base import Run
 from ranon.runtimes.dpu import findings, survey
 from ranon.runtimes.dpu.placement import not_run
 from ranon.runtimes.dpu.preflight import library_path
-from ranon.runtimes.dpu.tensors import DeviceTensor, quantize
+from ranon.runtimes.dpu.tensors import DeviceTensor, fit_reference, quantize
 from ranon.runtimes.known_errors import excerpt
 
 DESCRIPTION_FILE = "description.json"
@@ -103,7 +103,7 @@ def _reference_ops(path: Path) -> list[str]:
     return [kind for kind in kinds if kind not in _LAYOUT_OPS]
 
 
-def _plan_comparison(run: Run, claim: PlacementClaim, whole: bool, output_count: int) -> None:
+def _plan_comparison(run: Run, claim: PlacementClaim, whole: bool, outputs: list[DeviceTensor]) -> None:
     """A reference computes the whole model, so a part that was not run must not count as a wrong output."""
     from ranon.graphs.onnx_file import inspect_onnx
 
@@ -111,10 +111,14 @@ def _plan_comparison(run: Run, claim: PlacementClaim, whole: bool, output_count:
     if reference is None:
         return
     notes["reference_shapes"] = [spec.shape or [] for spec in inspect_onnx(reference).outputs or []]
+    if notes.get("layout_left_out") and not fit_reference(outputs, notes["reference_shapes"]):
+        notes["outputs_unchecked"] = (
+            "The model lays its outputs out on the CPU, which was not run. Give the DPU's own with --expected."
+        )
     if whole:
         return
     left = {op for layer in not_run(claim) for op in (layer.op or "?").lower().split(", ")} - _LAYOUT_OPS
-    if left == {"softmax"} and output_count == 1 and claim.layers[0].role == "on_device":
+    if left == {"softmax"} and len(outputs) == 1 and claim.layers[0].role == "on_device":
         notes["softmax_on_host"] = _reference_ops(reference)[-1:] == ["softmax"]
     elif left or not claim.complete:
         notes["outputs_unchecked"] = (
@@ -128,7 +132,7 @@ def measure(
     """`whole`: all of the model runs."""
     notes, inputs = run.evidence.notes, [DeviceTensor.model_validate(one) for one in description["inputs"]]
     notes |= {"inputs": description["inputs"], "outputs": description["outputs"]}
-    _plan_comparison(run, claim, whole, len(description["outputs"]))
+    _plan_comparison(run, claim, whole, [DeviceTensor.model_validate(one) for one in description["outputs"]])
     begins = whole or claim.layers[0].role not in ("off_device", "unplaced")
     for_reference = run.request.reference is not None and begins
     given = run.inputs(None if for_reference else [tensor.spec for tensor in inputs])

@@ -11,10 +11,8 @@ from ranon.runtimes.dpu.vai_log import CpuOp, VaiLog
 DEVICE = "dpu"
 _NUMBERED = re.compile(r"(.+)_\d+")
 _NO_WORK = frozenset({"data", "const"})
-_CONVERSIONS = _NO_WORK | {
-    *("fix", "fix2float", "float2fix", "cast", "download", "upload", "identity"),
-    *("transpose", "reshape", "flatten", "squeeze"),
-}
+_RESCALING = _NO_WORK | {"fix", "fix2float", "float2fix", "cast", "download", "upload", "identity"}
+_CONVERSIONS = _RESCALING | {"transpose", "reshape", "flatten", "squeeze"}
 _NOT_RUN = "It was not run"
 
 
@@ -29,6 +27,10 @@ class Subgraph(Record):
     @property
     def on_dpu(self) -> bool:
         return self.device == "DPU"
+
+    @property
+    def does_more_than_rescale(self) -> bool:
+        return bool(self.work(_RESCALING))
 
     def work(self, but: frozenset[str] = _CONVERSIONS) -> list[tuple[str, str]]:
         return [(name, kind) for name, kind in self.ops if kind.removesuffix("-fix") not in but]

@@ -26,12 +26,12 @@ def walk(run: Run, path: Path, env: dict[str, str], name: str) -> list[Subgraph]
     return [Subgraph.model_validate(one) for one in found["subgraphs"]] if "subgraphs" in found else None
 
 
-def _timed_alone(run: Run, subgraphs: list[Subgraph], is_split: bool) -> int | None:
+def _timed_alone(run: Run, subgraphs: list[Subgraph], needs_cpu: bool) -> int | None:
     """The position of the subgraph to time alone; None to run them all."""
     positions = [at for at, one in enumerate(subgraphs) if one.on_dpu]
     asked = run.request.options.get("subgraph")
     if asked is None:
-        return None if is_split and "vitis_ai_library" in run.facts.modules else positions[0]
+        return None if needs_cpu and "vitis_ai_library" in run.facts.modules else positions[0]
     if not asked.isdecimal() or int(asked) >= len(positions):
         raise UsageError(
             f"There is no DPU subgraph {asked}: the model has {counted(len(positions), 'DPU subgraph')}.",
@@ -66,7 +66,10 @@ def run_xmodel(
     if not jobs.passes(run, preflight.check_fingerprints(fingerprints, cores)):
         return
     is_split = len(fingerprints) > 1 or bool(placement.not_run(claim))
-    alone = _timed_alone(run, subgraphs, is_split)
+    # Moving axes is no arithmetic, but without it the DPU's outputs are not laid out as the model's.
+    rearranged = any(one.does_more_than_rescale for one in subgraphs if not one.on_dpu)
+    alone = _timed_alone(run, subgraphs, is_split or rearranged)
+    notes["layout_left_out"] = rearranged and alone is not None
     claim = placement.subgraph_claim(subgraphs, alone, warned)
     notes["placement"] = claim.model_dump()
     if alone is None:

@@ -131,6 +131,11 @@ def _as_reference(values: Array, shapes: Sequence[Sequence[int | str | None]], c
     return next((one for one in layouts if any(_fits(one.shape, shape) for shape in shapes)), values)
 
 
+def fit_reference(outputs: Sequence[DeviceTensor], shapes: Sequence[Sequence[int | str | None]]) -> bool:
+    laid_out = (_as_reference(np.empty(tensor.shape, np.int8), shapes, False) for tensor in outputs)
+    return all(any(_fits(values.shape, shape) for shape in shapes) for values in laid_out)
+
+
 def dequantize(samples: list[Tensors], notes: dict[str, Any]) -> list[Tensors]:
     """As floats, and laid out as the reference's outputs where there is one."""
     scales = {tensor["name"]: tensor["scale"] or 1.0 for tensor in notes["outputs"]}

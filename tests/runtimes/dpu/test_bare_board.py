@@ -1,0 +1,37 @@
+"""The whole way, on an emulated armhf board with BusyBox and no Python, behind dropbear."""
+
+import shutil
+
+from tests.rig.bare import BareBoard, build_portable_python
+from tests.standins.dpu import boards, models
+from tests.support.cli import ranon
+
+
+def test_from_a_quantized_model_to_a_checked_run(start_board, ssh_client, tmp_path, tool_calls, hwh):
+    board, library = start_board(BareBoard, ssh_client), boards.build_library(tmp_path, arm=True)
+    dpu = boards.DnndkBoard(board.folder / "zynq", library)
+    shutil.copytree(dpu.root / "usr/local", board.local, dirs_exist_ok=True)
+    board.setenv(STANDIN_BOARD=dpu.root)
+    on = [*board.arguments, "--sysroot", dpu.root]
+    net = models.detector()
+    quantized = models.save_quantized(tmp_path / "yolo.pb", net)
+    reference = models.save_onnx(tmp_path / "yolo.onnx", net)
+
+    assert "ranon portable-python armhf" in ranon("run", quantized, *on, status=3).stderr
+    build_portable_python("armhf")
+    result = ranon(
+        "run", quantized, "--hwh", hwh, *on, "--reference", reference, "--iterations=20", "--json"
+    ).record
+
+    assert (result["board"]["arch"], result["board"]["target"]) == ("armv7l", "pynq-z2")
+    assert "--cpu_arch=arm32" in tool_calls()[-1]
+    assert (result["verdict"], result["outputs"]["status"]) == ("full", "match")
+    assert [tensor["cosine"] > 0.99 for tensor in result["outputs"]["tensors"]] == [True] * 3
+    assert (result["activity"]["dpu"]["state"], result["activity"]["dpu"]["events"]) == ("seen", 20)
+    assert result["facts"]["dpu"]["arch"] == "B1152"
+
+    jobs = dpu.jobs
+    wrong = ranon("run", models.save_elf(tmp_path / "a.elf", net, "yolo", "arm64"), *on, "--json", status=1)
+    assert wrong.codes == ["dpu-cpu-mismatch"]
+    assert "arm64 in the model and arm32 on the board" in wrong.record["findings"][0]["message"]
+    assert dpu.jobs == jobs
