@@ -121,7 +121,7 @@ def _memory(board, home, samples, *, reading):
                 time.sleep(1)
         else:
             taken += samples // 10  # At most so many were sampled, unread, before the first look.
-            time.sleep(samples / 1000 * 1.5)
+            time.sleep(samples / 1000 * 2.2)  # A busy machine falls well short of 1000 Hz.
         last = _memory_mib(processes)
     total, growth = last, last - first
     count = client.rows + client.dropped - taken
