@@ -8,6 +8,8 @@ from tests.support.bisecting import skip_net
 from tests.support.cli import ranon
 from tests.support.models import node, save_model, tensor
 
+pytestmark = pytest.mark.usefixtures("shared_home")
+
 # The real ONNX Runtime, except that the board's copy mishandles Erf.
 WRAPPER = """
 import ctypes, os, resource, sys, threading

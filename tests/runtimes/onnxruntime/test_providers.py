@@ -10,7 +10,7 @@ from tests.rig.environments import python_with
 from tests.support.cli import ranon
 from tests.support.models import node, save_model, tensor, weights
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.timeout(900), pytest.mark.usefixtures("shared_home")]
 
 
 @pytest.fixture

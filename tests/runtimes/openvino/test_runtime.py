@@ -15,6 +15,8 @@ from tests.support import cli
 from tests.support.models import conv_net, node, save_model, tensor, weights
 from tests.support.needs import program
 
+pytestmark = pytest.mark.usefixtures("shared_home")
+
 GPU_STANDIN = Path(__file__).parents[2] / "standins" / "intel_gpu"
 QUICK = {"iterations": 20, "warmup": 1}
 NO_CACHE = {"CACHE_DIR": ""}

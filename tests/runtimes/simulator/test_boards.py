@@ -14,6 +14,8 @@ from tests.support import cli
 from tests.support.models import conv_net, node, save_model, tensor
 from tests.support.rules import layer_model
 
+pytestmark = pytest.mark.usefixtures("shared_home")
+
 QUICK = {"iterations": 3, "warmup": 0}
 MAP = [1, 4, 8, 8]
 
@@ -53,6 +55,7 @@ def test_placement_and_activity_on_a_jetson(tmp_path):
 
 def test_a_dla_sleeps_half_a_second_after_a_run_that_was_cut_short(tmp_path):
     (power,) = prepare_sysroot(target_named("jetson-orin")).glob("sys/devices/**/*.nvdla0/power")
+    earlier_ms = int((power / "runtime_active_time").read_text())
     states, over = set(), threading.Event()
 
     def watch():
@@ -73,7 +76,7 @@ def test_a_dla_sleeps_half_a_second_after_a_run_that_was_cut_short(tmp_path):
     assert (power / "runtime_status").read_text() == "suspended\n"
     awake_ms = int((power / "runtime_active_time").read_text())
     time.sleep(0.05)
-    assert int((power / "runtime_active_time").read_text()) == awake_ms >= 500
+    assert int((power / "runtime_active_time").read_text()) == awake_ms >= earlier_ms + 500
 
 
 @pytest.mark.parametrize("target", ["intel-gpu", "intel-npu"])
