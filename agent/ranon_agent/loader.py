@@ -12,6 +12,7 @@ import threading
 from typing import Any, NoReturn
 
 MARKER = "<ranon-agent>"
+_SIZES = "sizes.json"
 _TICK_S = 1.0
 _WIPED = "its folder was wiped just then", "Run again."
 _speaking, _done = threading.Lock(), threading.Event()
@@ -65,6 +66,15 @@ def _own_folder(path: str) -> str:
     return path
 
 
+def _is_whole(bundle: str) -> bool:
+    """A cleaner of /tmp takes files one by one, and a power cut leaves empty ones."""
+    try:
+        with open(os.path.join(bundle, _SIZES), encoding="utf-8") as file:
+            return all(os.path.getsize(f"{bundle}/{name}") == size for name, size in json.load(file).items())
+    except (OSError, ValueError):
+        return False
+
+
 def _install(home: str, folder: str) -> None:
     import io
     import shutil
@@ -74,10 +84,18 @@ def _install(home: str, folder: str) -> None:
     content = sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(4), "big"))
     scratch = os.path.join(home, "scratch", f"{os.getpid()}.agent")
     try:
-        zipfile.ZipFile(io.BytesIO(content)).extractall(scratch)
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        archive.extractall(scratch)
+        with open(os.path.join(scratch, _SIZES), "w", encoding="utf-8") as file:
+            json.dump(
+                {each.filename: each.file_size for each in archive.infolist() if not each.is_dir()}, file
+            )
+        # In this order, so that a whole one which another host has just put there is never removed.
+        if os.path.isdir(folder) and not _is_whole(folder):
+            shutil.rmtree(folder, ignore_errors=True)
         os.rename(scratch, folder)
     except OSError:
-        if not os.path.isdir(folder):  # Otherwise another host got there first.
+        if not _is_whole(folder):  # Otherwise another host got there first.
             raise
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
@@ -91,7 +109,7 @@ def main(version: str) -> None:
     try:
         home = _own_folder(home)
         bundle = os.path.join(home, "agents", version)
-        if not os.path.isdir(bundle):
+        if not _is_whole(bundle):
             _install(home, bundle)
         os.utime(bundle)
         sys.path.insert(0, bundle)
@@ -99,7 +117,7 @@ def main(version: str) -> None:
 
         connection = relay.connect(home)
     except ImportError as error:
-        if not os.path.isdir(bundle):
+        if not _is_whole(bundle):
             give_up(*_WIPED)
         give_up(
             f"{sys.executable} lacks part of the standard library ({error})",

@@ -16,6 +16,7 @@ from tests.support.needs import missing, program
 
 _NAMESPACES = ["--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
 _TRIES = 4
+_BROKE_DOWN = {"outcome": "error", "broken": {"lab": ["it broke down; see the traceback"]}}
 
 
 def _worker(folder):
@@ -41,14 +42,21 @@ def perform_all(cases, labs, on_report=lambda case, report: None):
         waiting.put(case)
 
     def keep_a_lab_busy(_):
+        while not use_a_new_lab():
+            pass
+
+    def use_a_new_lab():
+        """False if it broke down, as when a fault left the board unfit even for the next case's warm-up."""
         with tempfile.TemporaryDirectory(prefix="lab-", dir="/tmp") as folder, _worker(folder) as worker:
             os.chmod(folder, 0o755)
             for case in iter(waiting.get, None):
                 print(json.dumps(dataclasses.asdict(case)), file=worker.stdin, flush=True)
                 line = worker.stdout.readline()
-                assert line, f"the lab broke down in {case}"
-                reports[case] = json.loads(line)
+                reports[case] = json.loads(line) if line else _BROKE_DOWN
                 on_report(case, reports[case])
+                if not line:
+                    return False
+        return True
 
     with ThreadPoolExecutor(labs) as pool:
         list(pool.map(keep_a_lab_busy, range(labs)))

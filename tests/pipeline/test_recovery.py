@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -32,6 +33,13 @@ def test_a_damaged_file_of_an_unpacked_runtime_is_found_and_sent_again(tmp_path,
     assert jobs.damaged_files(driver.agent, ["second"]) == ["runtime"]
     assert driver.run(job, "third").log("read") == "sound"
     driver.agent.close()
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_text("")])
+def test_an_agent_that_lost_a_file_is_sent_again(agent_home, harm):
+    api.connect().close()
+    harm(*agent_home.glob("agents/*/ranon_agent/describe.py"))
+    api.connect().close()
 
 
 def test_what_a_killed_process_was_making_on_the_board_is_swept_away(tmp_path, agent_home):
