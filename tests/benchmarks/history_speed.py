@@ -1,6 +1,6 @@
 """`ranon runs list` with 100,000 stored runs. Run: uv run python -m tests.benchmarks.history_speed
 
-It needs about 1 GB in the temporary folder.
+It needs about 1 GB in the temporary folder, and some minutes to fill and empty it.
 """
 
 import os
@@ -52,12 +52,12 @@ def main():
         total = history.list_runs(limit=1).total
         print(f"Indexing {total:,} folders that were copied in: {time.monotonic() - began:.0f} s")
         many = [listing_seconds(filters) for filters in FILTERS]
-    print(f"{FEW} runs: {few:.2f} s")
-    for filters, seconds in zip(FILTERS, many, strict=True):
-        print(
-            f"{MANY:,} runs: {seconds:.2f} s, {seconds / few:.2f} times that: runs list {' '.join(filters)}"
-        )
-    print(f"Goals: {GOAL_S:g} s, {RATIO_GOAL:g} times. Load: {os.getloadavg()[0]:.1f}")
+        print(f"{FEW} runs: {few:.2f} s")
+        for filters, seconds in zip(FILTERS, many, strict=True):
+            print(
+                f"{MANY:,} runs: {seconds:.2f} s, {seconds / few:.2f} times that: runs list {' '.join(filters)}"
+            )
+        print(f"Goals: {GOAL_S:g} s, {RATIO_GOAL:g} times. Load: {os.getloadavg()[0]:.1f}")
     return 0 if max(many) <= min(GOAL_S, RATIO_GOAL * few) else 1
 
 
