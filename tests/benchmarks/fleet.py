@@ -1,8 +1,9 @@
 """What a suite costs its host on 50 boards against 5, and on four Temporal workers.
 
-Run: uv run python -m tests.benchmarks.fleet [--boards 50]
+Run: uv run python -m tests.benchmarks.fleet [--boards 50] [--parallel N]
 Each board is a real agent behind an OpenSSH server of its own. They share this machine's cores, so the wall time is
-mostly theirs; the host's own cost is its CPU time and its peak memory.
+mostly theirs; the host's own cost is its CPU time and its peak memory. They also starve each other until links time
+out, so by default only six to a core work at one time.
 """
 
 import argparse
@@ -61,13 +62,15 @@ def write_inventory(home, boards):
     (home / "inventory.yaml").write_text(json.dumps({"boards": entries}))
 
 
-def on_one_host(folder, boards):
+def on_one_host(folder, boards, parallel):
     """CPU seconds and MiB for a cell, beyond what starting ranon and reading the suite take."""
     write_inventory(folder / "host", boards)
     count, command = MODELS * len(boards), ["suite", folder / "suite.yaml"]
-    measure(*command, "--parallel", 4).require_passed(count)  # Installs the agents and fills the caches.
+    measure(*command, "--parallel", max(1, parallel // 2)).require_passed(
+        count
+    )  # Installs the agents and fills the caches.
     idle = measure(*command, "--dry-run")
-    cost = measure(*command, "--parallel", len(boards)).require_passed(count)
+    cost = measure(*command, "--parallel", parallel).require_passed(count)
     cpu_s, mib = (cost.cpu_s - idle.cpu_s) / count, (cost.peak_mib - idle.peak_mib) / count
     print(
         f"{len(boards)} boards, {count} cells: {cost.wall_s:.0f} s, CPU {cost.cpu_s:.1f} s, "
@@ -82,7 +85,7 @@ def cpu_of(pids):
     return sum(sum(psutil.Process(pid).cpu_times()[:4]) for pid in pids)
 
 
-def on_workers(folder, boards, cleanup):
+def on_workers(folder, boards, parallel, cleanup):
     server, workers = Server(folder), []
     cleanup.callback(server.kill)
     (folder / "shared").mkdir()
@@ -91,7 +94,9 @@ def on_workers(folder, boards, cleanup):
     )
     for number in range(WORKERS):
         write_inventory(folder / f"pc{number}", boards[number::WORKERS])
-        workers.append(Worker(f"pc{number}", folder / f"pc{number}"))
+        workers.append(
+            Worker(f"pc{number}", folder / f"pc{number}", "--parallel", max(1, parallel // WORKERS))
+        )
         cleanup.callback(workers[-1].kill)
     for worker in workers:
         worker.wait_until_serving()
@@ -109,8 +114,12 @@ def on_workers(folder, boards, cleanup):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--boards", type=int, default=50)
-    count = parser.parse_args().boards
-    print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f} at the start", flush=True)
+    parser.add_argument("--parallel", type=int, default=6 * os.cpu_count())
+    count, parallel = vars(parser.parse_args()).values()
+    print(
+        f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f} at the start, {parallel} boards at a time",
+        flush=True,
+    )
     with contextlib.ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         client, boards = SshClient(folder), []
@@ -121,13 +130,13 @@ def main():
         for seed in range(MODELS):
             conv_net(folder / f"model{seed}.onnx", seed=seed)
         (folder / "suite.yaml").write_text(SUITE)
-        few, many = on_one_host(folder, boards[:FEW]), on_one_host(folder, boards)
+        few, many = on_one_host(folder, boards[:FEW], parallel), on_one_host(folder, boards, parallel)
         ratios = [large / small for small, large in zip(few, many, strict=True)]
         print(
             "{} boards over {}: CPU {:.2f}, memory {:.2f}, wall {:.2f}".format(count, FEW, *ratios),
             f"(goal: {GOAL})",
         )
-        on_workers(folder, boards, cleanup)
+        on_workers(folder, boards, parallel, cleanup)
     return int(max(ratios) > GOAL)
 
 

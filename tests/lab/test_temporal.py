@@ -143,13 +143,17 @@ def test_quarantine_schedules_and_what_a_suite_may_not_say(workers, server, writ
     }.items():
         assert said in invoke("lab", "submit", write_suite(f"models: a.onnx\n{text}"), status=2).stderr
 
-    path = write_suite("models: a.onnx\nboards: dead\nquarantine_after: 1")
+    # More cells than one run of the workflow takes.
+    models = json.dumps([{"path": "a.onnx", "name": f"m{number}"} for number in range(170)])
+    path = write_suite(f"models: {models}\nboards: dead\nprecisions: fp32 fp16 int8\nquarantine_after: 1")
     assert "Bad --schedule" in invoke("lab", "submit", path, "--schedule", "nightly", status=2).stderr
     submit(path, "--schedule", "0 2 29 2 *")
     submit(path, "--schedule", "0 3 29 2 *")
     server.ask("schedule", "trigger", "-s", "nightly", "--namespace", os.environ["TEMPORAL_NAMESPACE"])
     until(lambda: list(path.parent.glob("shared/suites/*/opening.json")))
-    assert "dead was quarantined" in finish("last", ranon_home, status=3)[0]["reason"]
+    cells = finish("last", ranon_home, status=3)
+    assert sum("dead was quarantined" in cell["reason"] for cell in cells) == 510
+    assert sum(len(cell["cell"]["faults"]) for cell in cells) == 1
     assert [one["released"] for one in invoke("lab", "release", "dead", "orin", "--json").records] == [
         True,
         False,

@@ -71,14 +71,14 @@ class Server:
 
 
 class Worker:
-    def __init__(self, name, home, env=None):
+    def __init__(self, name, home, *options):
         self.name, self.log = name, home / "worker.log"
-        self._env = {**os.environ, **(env or {}), "RANON_HOME": str(home)}
+        self._options, self._env = list(map(str, options)), {**os.environ, "RANON_HOME": str(home)}
         self.start()
 
     def start(self):
         with self.log.open("wb") as log:
-            command = [*RANON, "lab", "worker", "--name", self.name]
+            command = [*RANON, "lab", "worker", "--name", self.name, *self._options]
             self.process = subprocess.Popen(
                 command, env=self._env, stdout=log, stderr=log, start_new_session=True
             )

@@ -16,6 +16,13 @@ if TYPE_CHECKING:
     from ranon.records.result import Result
     from ranon.records.suite import Cell, Suite
 
+parallel_option = click.option(
+    "--parallel",
+    type=click.IntRange(min=1),
+    default=32,
+    show_default=True,
+    help="Boards at work at one time.",
+)
 baseline_options = together(
     click.option("--against", metavar="SUITE", help="Tell only what got worse since this suite, or `last`."),
     max_slowdown_option,

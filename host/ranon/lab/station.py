@@ -93,6 +93,8 @@ class Station:
                 raise LabError(f"The job on {self._name} was cancelled.")
             keep(folder, evidence, result)
 
+        if self._stopped:
+            return Outcome(kind="stopped")
         subject = open_subject(request)
         board = self._board = self._board or Connection(self._name, self._spec, self._observer, hooks=True)
         if reason := why_unsuited(request, subject.model, board.report):

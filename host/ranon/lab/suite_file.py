@@ -6,7 +6,7 @@ import glob
 import itertools
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -108,7 +108,8 @@ class SuiteSource:
         )
         sha256, problem = _inspected(path)
         devices, precisions = entry.devices or content.devices, entry.precisions or content.precisions
-        for device, precision in itertools.product(devices or [None], precisions or [None]):
+        axes: list[Sequence[str | None]] = [[*devices] or [None], [*precisions] or [None]]
+        for device, precision in itertools.product(*axes):
             # So that one model entry can serve `precisions: [fp16, int8]`.
             unused = {} if precision in (None, "int8") else {"calibration": None}
             with self.blaming(("models", index)):

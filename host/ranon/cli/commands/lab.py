@@ -41,9 +41,12 @@ def command() -> None:
 @click.option(
     "--allow-code", is_flag=True, help="Take plugins and vendor args, which can run code on this host."
 )
+@suites.parallel_option
 @lab_options
 @debug_option
-def worker(name: str | None, select: tuple[str, ...], allow_code: bool, **options: Any) -> None:
+def worker(
+    name: str | None, select: tuple[str, ...], allow_code: bool, parallel: int, **options: Any
+) -> None:
     """Serve the boards in this host's inventory, until stopped."""
     lab = Lab(**options)
     import asyncio
@@ -61,7 +64,9 @@ def worker(name: str | None, select: tuple[str, ...], allow_code: bool, **option
         raise UsageError(f"{host!r} cannot name a worker.", "Give --name with letters, digits and . _ -.")
     suites.collect_garbage_often()
     with lab.cluster.refusals():
-        asyncio.run(serve(lab.cluster, lab.shelf, host, select, Log(), allow_code=allow_code))
+        asyncio.run(
+            serve(lab.cluster, lab.shelf, host, select, Log(), allow_code=allow_code, parallel=parallel)
+        )
 
 
 @command.command("submit")

@@ -21,13 +21,7 @@ if TYPE_CHECKING:
     "--resume", is_flag=True, help="Finish the last suite of this file. No finished cell runs again."
 )
 @click.option("--select", multiple=True, metavar="rack=b", help="Only the suite's boards with these labels.")
-@click.option(
-    "--parallel",
-    type=click.IntRange(min=1),
-    default=32,
-    show_default=True,
-    help="Boards at work at one time.",
-)
+@suites.parallel_option
 @suites.baseline_options
 @output_options
 def command(

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -58,10 +59,10 @@ async def _beating(work: Callable[[], T], stop: Callable[[], None] = lambda: Non
 
 class Activities:
     def __init__(
-        self, shelf: Shelf, selectors: Sequence[str], observer: Observer, *, allow_code: bool
+        self, shelf: Shelf, selectors: Sequence[str], observer: Observer, *, allow_code: bool, parallel: int
     ) -> None:
         self._shelf, self._selectors, self._observer = shelf, selectors, observer
-        self._allow_code = allow_code
+        self._allow_code, self._seats = allow_code, threading.Semaphore(parallel)
         self._submission = functools.lru_cache(maxsize=8)(lambda sha256: shelf.record(sha256, Submission))
 
     @activity.defn
@@ -132,7 +133,7 @@ class Activities:
             return Report(outcome=Outcome(kind="done", state="error", reason=str(error)))
         except (LabError, OSError) as error:
             return Report(outcome=Outcome(kind="fault", reason=str(error)))
-        with contextlib.closing(station):
+        with self._seats, contextlib.closing(station):
             outcome = station.attempt(
                 request, row.gates, attempt_at(work.suite, work.cell), _PATIENCE_S, publish
             )

@@ -33,6 +33,7 @@ async def serve(
     observer: Observer,
     *,
     allow_code: bool,
+    parallel: int,
 ) -> None:
     """Until Ctrl-C or SIGTERM, which stop its jobs and free its boards."""
     boards = served_boards(selectors)
@@ -47,7 +48,7 @@ async def serve(
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stop.set)
     activities, beat = (
-        Activities(shelf, selectors, observer, allow_code=allow_code),
+        Activities(shelf, selectors, observer, allow_code=allow_code, parallel=parallel),
         timedelta(seconds=BEAT_S),
     )
     common = Worker(
