@@ -15,12 +15,13 @@ from ranon_agent.runners.harness import Session, Tensor
 from ranon_agent.runners.serial_port import BridgeFault, SerialPort
 
 _REAPPEARS_WITHIN_S = 5.0
+_GREETS_WITHIN_S = 1.0  # Short, since a blank chip is usual, and a mistake costs only a flashing.
 
 
-def firmware_on(line: ChipLine) -> Optional[Dict[str, str]]:
+def firmware_on(port: SerialPort) -> Optional[Dict[str, str]]:
     """None for a chip that is blank, halted, or running something else."""
     try:
-        return line.info()
+        return ChipLine(port, _GREETS_WITHIN_S).info()
     except BridgeFault as fault:
         if fault.record["kind"] in ("silent", "noise", "stopped", "refused"):
             return None
@@ -67,7 +68,7 @@ class Bridge(Session):
         when, wanted = self.plan["flash"], self.plan["hash"]
         with self._reporting_faults():
             self._open()
-            found = firmware_on(self._line) if when == "auto" else None
+            found = firmware_on(self._line.port) if when == "auto" else None
             if when != "never" and not (found and found["hash"] == wanted and found["stuck"] == "0"):
                 self._flash()
             self.report["firmware"] = found = self._line.info()

@@ -3,7 +3,6 @@
 from ranon_agent.home import Plain, read_json, write_json
 from ranon_agent.runners import xds110
 from ranon_agent.runners.bridge import firmware_on
-from ranon_agent.runners.chip_line import ChipLine
 from ranon_agent.runners.serial_port import BridgeFault, SerialPort
 
 
@@ -12,7 +11,7 @@ def main() -> None:
     report: Plain = {"flasher": xds110.find_dslite()}
     try:
         report["port"], report["probe"] = xds110.locate(plan)
-        report["firmware"] = firmware_on(ChipLine(SerialPort(report["port"]), plan["reply_timeout_s"]))
+        report["firmware"] = firmware_on(SerialPort(report["port"]))
     except BridgeFault as fault:
         report["fault"] = fault.record
     write_json("report.json", report)

@@ -40,6 +40,20 @@ def on_command(pad, word, number, act):
     pad.to_chip = watch
 
 
+def flips_once_after(mark):
+    passed = bytearray()
+
+    def damage(data):
+        start = len(passed)
+        passed.extend(data)
+        at = passed.find(mark) + len(mark)
+        if mark in passed and start <= at < len(passed):
+            passed[at] = ord("1") if passed[at] == ord("0") else ord("0")
+        return bytes(passed[start:])
+
+    return damage
+
+
 def test_probe_not_found(run, pad):
     absent = run("serial://ZZ999999?target=f28p55")
     assert fault(absent) == ("probe-not-found", 3)
@@ -98,13 +112,7 @@ def test_cable_pulled(run, pad):
 
 
 def test_some_noise_is_got_over_and_changes_nothing(run, pad):
-    puts, digits = itertools.count(), itertools.count()
-    pad.to_chip = lambda data: (
-        data.replace(b"put 0", b"put 4") if b"put 0" in data and next(puts) == 1 else data
-    )
-    pad.from_chip = lambda data: bytes(
-        ord("7") if byte == ord("0") and next(digits) == 40 else byte for byte in data
-    )
+    pad.to_chip, pad.from_chip = flips_once_after(b"put 0 "), flips_once_after(b"m-data-")
     result = run()
     assert (result.verdict, result.outputs.tensors[0].max_abs_error) == ("full", 0)
     assert [f.message for f in result.findings if f.code == "line-retried"] == [

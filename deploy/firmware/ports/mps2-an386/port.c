@@ -63,6 +63,7 @@ void ranon_port_init(void)
 {
     UART->divider = ranon_port_clock_hz / 115200;
     UART->control = TX_ON | RX_ON | RX_INTERRUPT_ON;
+    (void)UART->data; /* Only a read makes qemu look for input again. */
     NVIC_ENABLE = 1u << RX_LINE;
     start_timer(CLOCK);
 }

@@ -12,7 +12,6 @@ from ranon.runtimes.host_tools import identify, last_words, parse_prefix
 from ranon.runtimes.tinpu import fault_findings, toolchain
 from ranon.runtimes.tinpu.address import port_plan
 from ranon.runtimes.tinpu.faults import read_fault
-from ranon.runtimes.tinpu.options import REPLY_TIMEOUT_S
 
 _STEP = Step(name="survey", runner="ranon_agent.runners.bridge_survey", timeout_s=60)
 
@@ -31,7 +30,7 @@ def _missing_tools() -> Iterator[Finding]:
 
 
 def diagnose(bench: Bench) -> list[Finding]:
-    plan = json.dumps({**port_plan(bench.spec), "reply_timeout_s": REPLY_TIMEOUT_S}).encode()
+    plan = json.dumps(port_plan(bench.spec)).encode()
     job = bench.submit(Job("bridge-survey", [_STEP], {"plan.json": plan}, ["report.json"]))
     report = job.parsed("report.json")
     if report is None:

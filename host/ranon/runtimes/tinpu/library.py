@@ -35,8 +35,6 @@ class Library:
         calls_routine = bool({f"TINIE_{op}", f"TINIE_{op}NHWC_lib"} & self.wanted)
         if is_lib or (calls_routine and not (is_nhwc and self.microcode)):
             return "cpu"
-        if op == "fullyConnected" and not is_nhwc:
-            return "npu" if self.is_whole and any(name.startswith("FC") for name in self.microcode) else None
         return "npu" if is_nhwc and self.microcode else None
 
     @property

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from ranon.records.errors import UsageError
 
-REPLY_TIMEOUT_S = 2.0
 HARDWARE_FC = {
     "hardware_fc": "true puts dense layers on the NPU, by a switch that TI keeps for its own tests"
 }

@@ -136,13 +136,15 @@ def _width(most: int) -> Test:
 
 
 def _is_layer(node: Node) -> str | None:
+    if node.op in ("Add", "Mul", "Div", "Floor", "Clip", "Relu"):
+        return "the NPU does this only as the tail of a TINPU layer"
     return None if node.op in _LAYERS.split() else limits.never(node)
 
 
 # fmt: off
 _RULES = (
     Rule("operator", "", "The NPU has only convolutions, dense layers and pools.", _PATTERNS, _is_layer,
-         "Use ReLU as the activation, and do other work before or after the model."),
+         "Quantize with TI's TINPU wrapper, with ReLU as the activation. Do other work outside the model."),
     Rule("tinpu-form", _LAYERS, "A layer must be quantized in TI's TINPU form.", _PATTERNS, _quantized,
          findings.WRONG_FORM.fix),
     Rule("static-shape", _LAYERS, "Shapes must be fixed, with a batch of 1.", _GUIDELINES, _batch,

@@ -17,9 +17,9 @@ from ranon.runtimes.tinpu import chip, fault_findings, firmware
 from ranon.runtimes.tinpu.address import port_plan
 from ranon.runtimes.tinpu.faults import read_fault
 from ranon.runtimes.tinpu.firmware import Manifest
-from ranon.runtimes.tinpu.options import COMPILE_OPTIONS, REPLY_TIMEOUT_S, RUN_OPTIONS
+from ranon.runtimes.tinpu.options import COMPILE_OPTIONS, RUN_OPTIONS
 
-_INFERENCE_TIMEOUT_S = 30.0
+_REPLY_TIMEOUT_S, _INFERENCE_TIMEOUT_S = 2.0, 30.0
 
 
 def _seconds(run: Run, key: str, default: float) -> float:
@@ -51,7 +51,7 @@ def _bridge_plan(run: Run) -> dict[str, Any]:
         **port_plan(run.spec),
         "flash": when,
         "flash_command": command,
-        "reply_timeout_s": _seconds(run, "reply_timeout", REPLY_TIMEOUT_S),
+        "reply_timeout_s": _seconds(run, "reply_timeout", _REPLY_TIMEOUT_S),
         "inference_timeout_s": _seconds(run, "inference_timeout", _INFERENCE_TIMEOUT_S),
     }
 
