@@ -138,6 +138,8 @@ def test_without_the_driver_nothing_runs(dnndk, elf):
     (dnndk.root / "dev/dpu").unlink()
     with pytest.raises(LabError, match=r"driver is not loaded.*modprobe dpu"):
         run(dnndk, elf)
+    with pytest.raises(LabError, match="local has no DPU"):
+        ranon.run(elf, sysroot=str(dnndk.root / "usr"))
 
 
 def test_a_login_that_may_not_open_the_dpu_is_told_of_sudo(sudo_board, native_library, elf):

@@ -62,6 +62,8 @@ def open_dpu(run: Run) -> dict[str, str]:
     """Makes sure that the DPU can be opened, and gives the environment for all that follows."""
     name = run.request.options.get("overlay")
     if name is None:
+        if survey.survey_board(run.facts).status is None:
+            raise LabError(f"{run.report.board.name} has no DPU.", "Name a board that has one with --on.")
         refuse(survey.driver_problem(run.facts))
         return {}
     files = _overlay_files(name)

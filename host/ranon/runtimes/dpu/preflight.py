@@ -49,7 +49,7 @@ def ask_board(bench: Bench, env: Mapping[str, str] | None = None) -> tuple[list[
     logs = [job.log(step.name) for step in steps]
     cores = [core for log in logs for core in board_tools.read_cores(log)]
     if cores:
-        bench.report.board.details[DETAIL] = cores[0].facts()
+        bench.report.board.details[DETAIL] = cores[0].model_dump(exclude_none=True)
     return cores, board_tools.runtime_version("\n".join(logs))
 
 

@@ -5,7 +5,7 @@ from ranon.records.finding import Finding
 from ranon.records.sensor import Sensor
 from ranon.runtimes.dpu import findings
 
-NAME = "dpu"
+NAME, FAMILY = "dpu", "zynq"
 DEVICE_FILE, DPU_INFO = "/dev/dpu", "/proc/dpu_info"
 FINISHED, SCHEDULED = "dpu.jobs_finished", "dpu.jobs_scheduled"
 LIBRARY_FOLDER = "/usr/local/lib"
@@ -124,7 +124,7 @@ def survey_board(facts: BoardFacts) -> Survey:
         note=" and ".join(installed) or "neither libn2cube nor VART is installed",
     )
     details = {"pynq_board": facts.text(*_PYNQ_BOARD), "dpu_driver": facts.text(_DRIVER_VERSION)}
-    survey = Survey(status, "zynq", target_of(facts), details={k: v for k, v in details.items() if v})
+    survey = Survey(status, FAMILY, target_of(facts), details={k: v for k, v in details.items() if v})
     if not installed and (missing := missing_vart(facts)):
         survey.findings.append(findings.NO_RUNTIME("Neither libn2cube nor VART was found.", missing.fix))
     if has_dpu:

@@ -8,7 +8,7 @@ from ranon.records.errors import UsageError
 from ranon.runtimes.dpu.config import DpuConfig, decode_fingerprint, parse_fingerprint
 from ranon.runtimes.dpu.design_files import open_hwh
 from ranon.runtimes.dpu.rules import dpu_table
-from ranon.runtimes.dpu.survey import DEVICE_FILE, DPU_INFO, NAME
+from ranon.runtimes.dpu.survey import DEVICE_FILE, DPU_INFO, FAMILY, NAME
 
 _HWH = {"hwh": "The .hwh file of a custom DPU."}
 _FIXED_POINT = Int8Format(per_channel_weights=False, power_of_two=True)
@@ -41,7 +41,7 @@ def _device(description: str, counter: Counter) -> Device:
 
 def _board(model: str, compatible: str, files: dict[str, str]) -> SimulatedBoard:
     identity = {f"{_TREE}/model": f"{model} (simulated)\0", f"{_TREE}/compatible": f"{compatible}\0"}
-    return SimulatedBoard("zynq", identity | files)
+    return SimulatedBoard(FAMILY, identity | files)
 
 
 PYNQ_Z2 = Target(

@@ -100,13 +100,13 @@ def quantize(inputs: Inputs, wanted: Sequence[DeviceTensor], *, for_reference: b
             rounded = np.floor(values.astype(np.float64) * tensor.scale + 0.5)
             fed[tensor.name] = np.nan_to_num(rounded).clip(-128, 127).astype(np.int8)
             if number < count:
-                clipped += np.count_nonzero(fed[tensor.name] != rounded)
+                clipped += int(np.count_nonzero(fed[tensor.name] != rounded))
                 seen[fed[tensor.name].view(np.uint8)] = True
         if tensor.scale is not None:
             total, random = count * math.prod(tensor.shape), inputs.info.seed is not None
             feed.findings += _input_findings(tensor, clipped, total, int(seen.sum()), random)
             clipped_in_all += clipped
-    feed.facts = {"clipped_inputs": int(clipped_in_all)}
+    feed.facts = {"clipped_inputs": clipped_in_all}
     return feed
 
 
