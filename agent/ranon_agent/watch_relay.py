@@ -65,7 +65,8 @@ def _run_watcher(task: Plain, line: socket.socket) -> None:
 async def relay_watch(task: Plain, requests: Any, send: Any) -> None:
     """The watcher ends with its socket, which reaches it even under sudo, and even if the agent is killed."""
     with contextlib.ExitStack() as stack:
-        stack.callback(os.close, lock_files.join_watchers(task["resource"]))
+        if not task["unnoted"]:
+            stack.callback(os.close, lock_files.join_watchers(task["resource"]))
         ours, theirs = socket.socketpair()
         stack.enter_context(ours)
         threading.Thread(target=_run_watcher, args=(task, theirs), daemon=True).start()

@@ -481,7 +481,7 @@ class BoardStatus(_message.Message):
     def __init__(self, held_by: _Optional[str] = ..., held_for_s: _Optional[float] = ..., expires_in_s: _Optional[float] = ..., job: _Optional[_Union[Progress, _Mapping]] = ..., is_hold: _Optional[bool] = ...) -> None: ...
 
 class WatchRequest(_message.Message):
-    __slots__ = ("resource", "launch", "sampling", "duration_s", "argv", "cwd", "settle", "patience_s")
+    __slots__ = ("resource", "launch", "sampling", "duration_s", "argv", "cwd", "settle", "patience_s", "unnoted")
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     LAUNCH_FIELD_NUMBER: _ClassVar[int]
     SAMPLING_FIELD_NUMBER: _ClassVar[int]
@@ -490,6 +490,7 @@ class WatchRequest(_message.Message):
     CWD_FIELD_NUMBER: _ClassVar[int]
     SETTLE_FIELD_NUMBER: _ClassVar[int]
     PATIENCE_S_FIELD_NUMBER: _ClassVar[int]
+    UNNOTED_FIELD_NUMBER: _ClassVar[int]
     resource: str
     launch: Launch
     sampling: Sampling
@@ -498,7 +499,8 @@ class WatchRequest(_message.Message):
     cwd: str
     settle: _containers.RepeatedScalarFieldContainer[str]
     patience_s: float
-    def __init__(self, resource: _Optional[str] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., duration_s: _Optional[float] = ..., argv: _Optional[_Iterable[str]] = ..., cwd: _Optional[str] = ..., settle: _Optional[_Iterable[str]] = ..., patience_s: _Optional[float] = ...) -> None: ...
+    unnoted: bool
+    def __init__(self, resource: _Optional[str] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., sampling: _Optional[_Union[Sampling, _Mapping]] = ..., duration_s: _Optional[float] = ..., argv: _Optional[_Iterable[str]] = ..., cwd: _Optional[str] = ..., settle: _Optional[_Iterable[str]] = ..., patience_s: _Optional[float] = ..., unnoted: _Optional[bool] = ...) -> None: ...
 
 class WatchOutcome(_message.Message):
     __slots__ = ("exit_code", "peak_rss_bytes", "stopped", "error")

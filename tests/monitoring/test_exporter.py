@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from ranon import pipeline
+from ranon import pipeline, run
 from ranon.records.observer import Observer
 from ranon.reports.metrics import METRICS
 from tests.rig.prometheus import DEPLOY, Prometheus, http_get, listening, promtool
@@ -119,6 +119,14 @@ def test_a_board_that_never_answers_holds_up_no_scrape_and_unknown_is_no_series(
         wait_for([0], "board_held")
         with pipeline.connect("desk", {}, Observer()) as board, board.lease("a test"):
             wait_for([1], "board_held")
+
+
+@pytest.mark.parametrize(("interval", "noted"), [("1s", False), ("200ms", True)])
+def test_only_a_fast_exporter_is_noted_by_runs(interval, noted, conv_model, shared_home):
+    with exporter("local", "--interval", interval) as (address, _):
+        wait_until(lambda: scraped(address, "ranon_board_up") == [1], "the board to answer", every_s=0.2)
+        result = run(conv_model, device="cpu", runtime="onnxruntime", iterations=3)
+    assert ("watched" in [finding.code for finding in result.findings]) == noted
 
 
 @pytest.mark.parametrize("listen", ["127.0.0.1:{taken}", "127.0.0.1:99999", "127.0.0.1"])

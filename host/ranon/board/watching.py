@@ -70,6 +70,7 @@ def watch_events(
         cwd=str(Path.cwd()) if plan.command and agent.attachment.address == "local" else "",
         settle=settle,
         patience_s=_BOARDS_PATIENCE_S,
+        unnoted=plan.unnoted,
     )
     link, over = agent.link, threading.Event()
 

@@ -75,7 +75,7 @@ BOARD_BUSY = FindingKind(
 WATCHED = FindingKind(
     "watched",
     "note",
-    "`ranon watch`, `top` or `exporter` sampled the board during the run, which costs a little CPU time.",
+    "`ranon watch`, `top` or a fast `exporter` sampled the board during the run, which costs a little CPU time.",
     "For the steadiest figures, stop watching the board and run again.",
 )
 THROTTLED = FindingKind(

@@ -8,7 +8,7 @@ from ranon.judge.activity import Witness, judge_witnesses
 from ranon.judge.series import Digest, UnknownError
 from ranon.records.errors import FINE, MODEL_FAULT, UNPROVEN, worst_status
 from ranon.records.result import Activity, Spread
-from ranon.records.sensor import CUMULATIVE, Channel
+from ranon.records.sensor import CUMULATIVE, JOB_MEMORY, Channel
 from ranon.records.units import counted
 from ranon.records.watch import CommandEnd, Row, WatchedDevice, WatchSummary
 
@@ -27,6 +27,7 @@ class Track:
         self.why_unknown = _NOT_YET
         self.recent, self.values = Digest(channel), Digest(channel)
         self.whole = Witness(Digest(channel), None, ever_moved=False)
+        self.step_s = 0.0  # Between its last two readings.
         self._read_at: float | None = None
 
     def add(self, time: float, raw: float | None) -> None:
@@ -36,6 +37,7 @@ class Track:
             self.recent.add(self._read_at, self.raw)
         self.recent.add(time, raw)
         self.whole.ever_moved |= self._read_at is not None and raw != self.raw
+        self.step_s = 0.0 if self._read_at is None else time - self._read_at
         self.raw, self._read_at = raw, time
         try:
             self.value = self.recent.growth().rate if counts or raw is None else raw
@@ -46,7 +48,8 @@ class Track:
         spread = self.values.spread()
         if spread and self.channel.quantity in CUMULATIVE:
             with contextlib.suppress(UnknownError):  # Rates over unequal stretches do not average.
-                spread.mean = min(spread.max, max(spread.min, self.whole.during.growth().rate))
+                mean = self.whole.during.growth().rate
+                return Spread(min=min(spread.min, mean), mean=mean, max=max(spread.max, mean))
         return spread
 
     def interrupt(self) -> None:
@@ -95,7 +98,7 @@ class Tally:
         return is_sample
 
     def _note(self, track: Track, time: float, is_sample: bool) -> None:
-        if is_sample:
+        if is_sample or track.step_s >= self._interval_s / 2:  # A slow channel has a longer step of its own.
             track.values.add(time, track.value)
         if track.value is None:
             self._ever_unknown.setdefault(track.channel.name, track.why_unknown)
@@ -132,7 +135,8 @@ class Tally:
 
     def summary(self, board: str, *, simulated: bool) -> WatchSummary:
         activity = judge_witnesses([t.whole for t in self.tracks.values()], self.duration_s, self._devices)
-        spreads = {name: track.spread() for name, track in self.tracks.items()}
+        # The command's memory reads 0 once it has ended, so only its peak is given.
+        spreads = {name: track.spread() for name, track in self.tracks.items() if name != JOB_MEMORY}
         summary = WatchSummary(
             board=board,
             simulated=simulated,

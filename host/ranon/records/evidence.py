@@ -59,7 +59,7 @@ class JobEvidence(Record):
     status: Literal["ok", "failed", "timeout", "cancelled", "lost"]
     error: str | None = None
     cached: bool = False
-    watched: bool = False  # `watch`, `top` or the exporter sampled the board meanwhile.
+    watched: bool = False  # `watch`, `top` or a fast exporter sampled the board meanwhile.
     steps: list[StepEvidence] = []
     channels: list[Channel] = []
     kept: list[KeptFile] = []

@@ -27,6 +27,7 @@ class WatchPlan:
     slow_interval_s: float = 1.0  # For CPU, memory, clocks and power.
     persistent: bool = False  # Keep trying even a board that has never answered.
     status_every_s: float | None = None  # How often to ask who holds the board.
+    unnoted: bool = False  # Runs that it overlaps do not get the note `watched`.
 
 
 class CommandEnd(Record):

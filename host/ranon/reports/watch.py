@@ -9,7 +9,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from ranon.records.printable import printable
-from ranon.records.sensor import JOB_MEMORY, RATE_UNITS
+from ranon.records.sensor import RATE_UNITS
 from ranon.records.units import counted, format_bytes
 from ranon.records.watch import BoardView, Sample, WatchedDevice, WatchSummary
 from ranon.reports.glance import UNKNOWN, format_reading, glance
@@ -102,7 +102,7 @@ def describe_summary(summary: WatchSummary) -> list[RenderableType]:
         | {key.title(): format_reading(channel.quantity, value) for key, value in spread.model_dump().items()}
         for channel in summary.channels
         if (spread := summary.sensors.get(channel.name))
-        if channel.quantity not in ("awake", "forced_on") and channel.name != JOB_MEMORY
+        if channel.quantity not in ("awake", "forced_on")
     ]
     lines = {
         "Activity": devices or ["no accelerator is known on this board"],

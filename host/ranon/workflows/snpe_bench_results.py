@@ -17,6 +17,7 @@ from ranon.files.atomic import write_atomically
 from ranon.records.errors import UsageError
 from ranon.records.evidence import Evidence
 from ranon.records.result import Result
+from ranon.reports.spreadsheet import never_a_formula
 from ranon.runtimes.snpe.bench_config import Benchmark, flavours_of
 from ranon.runtimes.snpe.builds import Abi, Build
 from ranon.runtimes.snpe.diagview import EXECUTE_ROWS, LOAD_ROWS, TOTAL, Diagnosis, Timed
@@ -77,11 +78,6 @@ def _memory_rows(processes: Sequence[Process]) -> dict[str, _Row]:
         row: [kb for p in processes for kb in p.memory_kb.get(name, [])] for name, row in _MEMORY_ROWS.items()
     }
     return {row: _Row([*values], {"CPU"}) for row, values in samples.items() if values}
-
-
-def _as_text(cell: object) -> object:
-    """So that no spreadsheet takes a user's text for a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t")) else cell
 
 
 class ResultFolder:
@@ -187,7 +183,7 @@ class ResultFolder:
         rows += [["Configuration used:"], *self._configuration(), [], ["Device Info:"], *device_info, []]
         rows += [row for measurement in self._plan.config.measurements for row in self._table(measurement)]
         text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
+        csv.writer(text, lineterminator="\n").writerows(map(never_a_formula, row) for row in rows)
         write_atomically(self.csv_path, text.getvalue())
         if self._plan.flags.generate_json:
             configuration: dict[str, list[object]] = {}

@@ -24,7 +24,7 @@ class Tree:
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)
         (self.root / path).write_text(text)
 
-    def read(self, name="gpu.busy"):
+    def read(self, name="gpu.busy_time"):
         self.sampler.sample_now()
         return self.sampler.latest()[name]
 
@@ -77,8 +77,8 @@ def test_the_npu_is_read_in_seconds_hertz_and_bytes(tmp_path):
         "npu_memory_utilization": "64\n",
     }
     tree = Tree(tmp_path, {f"{NPU}/{name}": text for name, text in files.items()})
-    assert [tree.read(f"npu.{name}") for name in ("busy", "clock", "memory")] == [2.5, 1.4e9, 64]
-    assert "gpu.busy" not in tree.sampler.latest()
+    assert [tree.read(name) for name in ("npu.busy_time", "clock.npu", "npu.memory")] == [2.5, 1.4e9, 64]
+    assert "gpu.busy_time" not in tree.sampler.latest()
 
 
 def test_the_survey_names_what_is_missing_with_its_fix():

@@ -142,7 +142,7 @@ def test_an_adb_server_is_named_by_its_host(adb_board):
 
 
 def test_a_fallback_shows_in_the_table_and_every_line_is_timed(lab, remote_adb_board):
-    write_config(lab, "Erf", lines=11, CpuFallback=True, ProfilingLevel="detailed", Name="=Net")
+    write_config(lab, "Erf", lines=11, CpuFallback=True, ProfilingLevel="detailed", Name="=Net;=1")
     done = ranon(
         "snpe-bench",
         *("-a", "-r", remote_adb_board.via),
@@ -162,8 +162,8 @@ def test_a_fallback_shows_in_the_table_and_every_line_is_timed(lab, remote_adb_b
     )
     assert len(lab.calls) == 2, "a detailed run is its own proof"
     latest = Path("out/bench/results/latest_results")
-    table = latest / "benchmark_stats_=Net.csv"
-    assert "\nName,'=Net\n" in table.read_text()
+    table = latest / "benchmark_stats_=Net;=1.csv"
+    assert "\nName,'=Net;'=1\n" in table.read_text()
     assert f"\nDevices,{remote_adb_board.serial}\n" in table.read_text()
     assert cell(table, "DSP_ub_tf8_timing", "layer_001 (Name:/middle Type:Eltwise_Unary)", 3) == "CPU"
     again = explained(table.read_text())

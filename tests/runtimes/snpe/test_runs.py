@@ -64,7 +64,7 @@ def test_a_dlc_runs_on_every_device_over_ssh(lab, dropbear_board):
     assert dsp["activity"]["dsp"]["state"] == "unknown", "online is not activity"
     sensors = {
         name: dsp["sensors"][name]["mean"]
-        for name in ("online.cdsp", "load.gpu", "clock.gpu", "temperature.q6-hvx-usr")
+        for name in ("online.cdsp", "gpu.load", "clock.gpu", "temperature.q6-hvx-usr")
     }
     assert list(sensors.values()) == pytest.approx([1, 0.37, 587e6, 41.5])
     assert cpu["memory"]["peak_rss_bytes"] > 1 << 20

@@ -10,6 +10,8 @@ from ranon.records.errors import UsageError
 
 _LOOPBACK = "127.0.0.1"
 _STATUS_EVERY_S = 5.0
+# An exporter is always on, so at its usual pace a note on every run would tell nobody anything.
+_UNNOTED_FROM_S = 1.0
 
 
 def _address(_: click.Context, __: click.Parameter, value: str) -> tuple[str, int]:
@@ -45,7 +47,8 @@ def command(
     from ranon.workflows.watch import Watch
 
     chosen = chosen_boards(boards, select, take_board_options(options), default_all=True)
-    plan, terminal = WatchPlan(interval, persistent=True, status_every_s=_STATUS_EVERY_S), Terminal()
+    unnoted, terminal = interval >= _UNNOTED_FROM_S, Terminal()
+    plan = WatchPlan(interval, persistent=True, status_every_s=_STATUS_EVERY_S, unnoted=unnoted)
     watch, registry = Watch(chosen, plan, terminal, LossPrinter()), CollectorRegistry()
     registry.register(BoardCollector(watch.views))
     ProcessCollector(registry=registry)

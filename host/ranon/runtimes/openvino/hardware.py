@@ -30,7 +30,7 @@ PROBE = Probe(
 
 SENSORS = (
     Sensor(
-        name="gpu.busy",
+        name="gpu.busy_time",
         quantity="busy_time",
         device="gpu",
         source="drm",
@@ -38,14 +38,14 @@ SENSORS = (
         min_interval_s=0.25,
     ),
     Sensor(
-        name="gpu.clock",
+        name="clock.gpu",
         quantity="clock",
         device="gpu",
         path="/sys/class/drm/card*/gt_act_freq_mhz",
         scale=1e6,
     ),
     Sensor(
-        name="gpu.clock",
+        name="clock.gpu",
         quantity="clock",
         device="gpu",
         path="/sys/class/drm/card*/device/tile0/gt0/freq0/act_freq",
@@ -53,10 +53,15 @@ SENSORS = (
     ),
     # Reading these more often than once a second slows the submission of jobs.
     Sensor(
-        name="npu.busy", quantity="busy_time", device="npu", path=_NPU_BUSY, scale=1e-6, min_interval_s=1.0
+        name="npu.busy_time",
+        quantity="busy_time",
+        device="npu",
+        path=_NPU_BUSY,
+        scale=1e-6,
+        min_interval_s=1.0,
     ),
     Sensor(
-        name="npu.clock",
+        name="clock.npu",
         quantity="clock",
         device="npu",
         path=f"{_NPU}/npu_current_frequency_mhz",

@@ -29,7 +29,7 @@ PROBE = Probe(
     )
 )
 SENSORS = (
-    Sensor(name="load.gpu", quantity="load", device="gpu", path=f"{KGSL}/gpu_busy_percentage", scale=0.01),
+    Sensor(name="gpu.load", quantity="load", device="gpu", path=f"{KGSL}/gpu_busy_percentage", scale=0.01),
     Sensor(name="clock.gpu", quantity="clock", path=f"{KGSL}/gpuclk"),
     Sensor(name="clock_limit.gpu", quantity="clock", path=f"{KGSL}/max_gpuclk"),
     # A state, and tied to no device: a DSP that is online need not be working.
