@@ -29,15 +29,16 @@ CHANNELS = [
 ]
 
 
-def invoke(*arguments, status=0):
-    done = CliRunner().invoke(ranon, list(map(str, arguments)), standalone_mode=False, obj={})
+def invoke(*arguments, status=0, stdin=None):
+    """Fails the test unless the exit status is `status`. None accepts any."""
+    done = CliRunner().invoke(ranon, list(map(str, arguments)), stdin, standalone_mode=False, obj={})
     if isinstance(done.exception, RanonError):
         finished = Finished(done.exception.exit_status, done.stdout, done.stderr + str(done.exception))
     elif done.exception:
         raise done.exception
     else:
         finished = Finished(done.return_value or 0, done.stdout, done.stderr)
-    assert finished.status == status, finished
+    assert status in (None, finished.status), finished
     return finished
 
 

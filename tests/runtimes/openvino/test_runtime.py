@@ -11,13 +11,14 @@ import pytest
 
 import ranon
 from ranon.records.errors import LabError, UsageError
+from tests.standins.intel_gpu.board import GPU_STANDIN, board_with_a_gpu
 from tests.support import cli
 from tests.support.models import conv_net, node, save_model, tensor, weights
 from tests.support.needs import program
+from tests.support.sensors import write_tree
 
 pytestmark = pytest.mark.usefixtures("shared_home")
 
-GPU_STANDIN = Path(__file__).parents[2] / "standins" / "intel_gpu"
 QUICK = {"iterations": 20, "warmup": 1}
 NO_CACHE = {"CACHE_DIR": ""}
 EXTENSION = """
@@ -37,25 +38,9 @@ def model(tmp_path):
     return conv_net(tmp_path / "net.onnx")
 
 
-def lay_out(root, files):
-    for path, text in files.items():
-        (root / path).parent.mkdir(parents=True, exist_ok=True)
-        (root / path).write_text(text)
-    return str(root)
-
-
 @pytest.fixture
 def gpu_board(tmp_path):
-    """Options for a local board with the stand-in GPU."""
-    files = {
-        "sys/class/drm/renderD128/device/vendor": "0x8086\n",
-        "sys/class/drm/renderD128/device/uevent": "DRIVER=i915\nPCI_ID=8086:9A49\n",
-        "dev/dri/renderD128": "",
-        "etc/OpenCL/vendors/intel.icd": "libigdrcl.so\n",
-        "proc/77/fdinfo/5": "drm-driver:\ti915\ndrm-client-id:\t7\ndrm-engine-render:\t0 ns\n",
-    }
-    env = {"PYTHONPATH": str(GPU_STANDIN), "GPU_FDINFO": str(tmp_path / "root/proc/77/fdinfo/5")}
-    return {"sysroot": lay_out(tmp_path / "root", files), "env": env}
+    return board_with_a_gpu(tmp_path / "root")
 
 
 def test_a_cpu_run_is_compiled_once_and_then_loaded_from_the_cache(model):
@@ -224,7 +209,7 @@ def test_doctor_tells_a_gpu_that_the_kernel_has_from_one_that_openvino_can_use(g
 
 def test_the_telemetry_package_is_never_imported(tmp_path, model):
     tripwire = f"open({str(tmp_path / 'imported')!r}, 'w').close()\nraise ImportError\n"
-    env = {"PYTHONPATH": lay_out(tmp_path / "site", {"openvino_telemetry/__init__.py": tripwire})}
+    env = {"PYTHONPATH": str(write_tree(tmp_path / "site", {"openvino_telemetry/__init__.py": tripwire}))}
     assert ranon.run(model, runtime="openvino", env=env, option=NO_CACHE, **QUICK).status == "ok"
     assert not (tmp_path / "imported").exists()
     subprocess.run([sys.executable, "-c", "import openvino"], env=os.environ | env, check=True)
