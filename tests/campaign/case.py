@@ -158,6 +158,10 @@ class Run:
             self._await()
         self._running["next"] = self._start_run(lab.board, rate=1000)
         self._await()
+        # Damage that came too late for the run is met by the next, which says so. Then one more must work.
+        if self.fault.lies_in_wait and "was damaged" in self.account.commands["next"].stderr:
+            self._running["last"] = self._start_run(lab.board, rate=1000)
+            self._await()
         self._settle()
 
     def perform(self):

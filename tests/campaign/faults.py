@@ -24,6 +24,7 @@ class Fault:
     needs_warm_board = False
     strands_the_lease = False  # Nobody can give it back, so it must run out.
     spares_the_upload = True
+    lies_in_wait = False
     wipes = False
 
     def __init__(self, lab, draw):
@@ -173,14 +174,19 @@ class BlobOverwritten(Fault):
                 file.flush()
                 if self.keeps_its_times:
                     os.utime(file.fileno(), ns=(before.st_atime_ns, before.st_mtime_ns))
+                self.harmed = path
                 return True
         return False
+
+    def confirm(self):
+        self.harmed.unlink(missing_ok=True)  # If no run has needed it yet, it must not trouble a later case.
+        return True
 
 
 class BlobRotten(BlobOverwritten):
     """As by a failing SD card or a power cut: nothing but the content shows it."""
 
-    keeps_its_times = True
+    keeps_its_times = lies_in_wait = True
 
 
 class ClockStepped(Fault):

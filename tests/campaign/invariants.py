@@ -77,7 +77,10 @@ def noticed_in_time(account, case, fault):
 def board_serves_others(account, case, fault):
     for name, command in account.commands.items():
         # What is collected may be a failed run.
-        if name != "run" and command.status and not (name == "collect" and command.records):
+        is_excused = (name == "collect" and command.records) or (
+            name == "next" and "last" in account.commands
+        )
+        if name != "run" and command.status and not is_excused:
             yield f"`{name}` ended with {command.status}: {command.stderr or command.stdout[-600:]}"
 
 
