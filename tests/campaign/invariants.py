@@ -57,7 +57,7 @@ def clear_error(account, case, fault):
     lines = [line for line in run.stderr.splitlines() if line and " is held by " not in line]
     if _RAW.search(run.stderr):
         yield f"it said: {run.stderr}"
-    elif run.status == 0 or (type(fault) is HostKilled and run.status == -signal.SIGKILL):
+    elif run.status == 0 or (isinstance(fault, HostKilled) and run.status == -fault.signal == -signal.SIGKILL):
         return
     elif isinstance(fault, HostInterrupted):
         if run.status != 130 or lines[-1:] != ["Interrupted."]:
