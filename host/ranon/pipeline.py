@@ -1,6 +1,8 @@
 """The one way through: connect, prepare, run jobs, decode, read, judge, store."""
 
 import contextlib
+import errno
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +13,7 @@ from ranon.judge.failure import failure_finding
 from ranon.judge.output_findings import OUTPUTS_UNCHECKED
 from ranon.judge.result import judge_run
 from ranon.records.attempt import Attempt
-from ranon.records.errors import ModelError, RanonError
+from ranon.records.errors import LabError, ModelError, RanonError
 from ranon.records.evidence import Evidence
 from ranon.records.model import Inputs, Tensors
 from ranon.records.observer import Observer
@@ -135,6 +137,15 @@ def _begun(board: Connection, request: RunRequest, subject: Subject) -> Iterator
             if is_kept or not (current.evidence.measurement and current.collectable):
                 current.forget()
             raise
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not (
+                current.job_ids and current.collectable
+            ):
+                raise
+            raise LabError(
+                "This host's disk is full, so the run waits on the board.",
+                f"Free some space, then get its result with: ranon runs collect {shlex.quote(board.name)}",
+            ) from error
 
 
 def _gather(current: BoardRun) -> None:

@@ -52,18 +52,26 @@ def right_result(account, case, fault):
             yield f"`{name}` succeeded with {len(command.records)} results"
 
 
+def _outcome_waited(account):
+    return "collect" in account.commands and account.commands["collect"].records
+
+
 def clear_error(account, case, fault):
     run = account.commands["run"]
     lines = [line for line in run.stderr.splitlines() if line and " is held by " not in line]
     if _RAW.search(run.stderr):
         yield f"it said: {run.stderr}"
-    elif run.status == 0 or (isinstance(fault, HostKilled) and run.status == -fault.signal == -signal.SIGKILL):
+    elif run.status == 0 or (
+        isinstance(fault, HostKilled) and run.status == -fault.signal == -signal.SIGKILL
+    ):
         return
     elif isinstance(fault, HostInterrupted):
         if run.status != 130 or lines[-1:] != ["Interrupted."]:
             yield f"exit status {run.status}: {run.stderr}"
     elif run.status not in ([1, 3] if isinstance(fault, RunnerKilled) else [3]):
         yield f"exit status {run.status}: {run.stderr}"
+    elif "collect" not in run.stderr and _outcome_waited(account):
+        yield f"a finished result waited on the board, and it said: {run.stderr}"
     elif len(lines) != 2 or not fault.cause or not re.search(fault.cause, lines[0]):
         yield f"not a line with the cause and one with the fix: {run.stderr}"
 

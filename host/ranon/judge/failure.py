@@ -51,9 +51,9 @@ def _of_step(job: JobEvidence, step: StepEvidence) -> Failure:
         return Failure("failed", MODEL_FAULT, findings.RUN_FAILED(message))
     name = _signal_name(-step.exit_code)
     message = f"The runner was ended by {name} in {_place(step)}.{last_words}"
-    if step.marks and step.marks[-1].name == "import":
-        return Failure("failed", LAB_FAULT, findings.RUNTIME_UNUSABLE(message))
     fix = "The board may have run out of memory: see its `dmesg`." if name == "SIGKILL" else None
+    if step.marks and step.marks[-1].name == "import":
+        return Failure("failed", LAB_FAULT, findings.RUNTIME_UNUSABLE(message, fix))
     return Failure("failed", MODEL_FAULT, findings.RUNNER_CRASHED(message, fix))
 
 
