@@ -9,7 +9,7 @@ from ranon.board.status import follow_status
 from ranon.board.watching import WatchEvent, paced, watch_events
 from ranon.judge.watch import Tally
 from ranon.records.board import BoardSpec
-from ranon.records.errors import LabError, LinkError, RanonError
+from ranon.records.errors import LabError, LinkError, RanonError, UsageError
 from ranon.records.status import BoardStatus
 from ranon.records.watch import BoardView, CommandEnd, Sample, WatchListener, WatchPlan
 from ranon.runtimes.registry import all_runtimes
@@ -99,6 +99,9 @@ class Feed:
 
     def _meet(self, board: Connection) -> None:
         channels = board.facts.channels
+        if board.report.board.bridge and not channels:
+            fix = "`ranon run` counts its NPU's interrupts. A meter on the bridge can be a sensor in the inventory."
+            raise UsageError(f"{board.name} is a microcontroller, and has nothing to sample.", fix)
         if self.view.report is None:
             for sentence in sensors_not_found(self._spec.sensors, channels):
                 self._questions.notice(f"{board.name}: {sentence}")

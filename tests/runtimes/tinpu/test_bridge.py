@@ -105,3 +105,9 @@ def test_doctor_finds_the_chips_port_of_the_two(pad, toolchain):
 def test_a_bad_address_is_explained(address, words):
     with pytest.raises(ranon.RanonError, match=words):
         ranon.connect(address)
+
+
+def test_watching_a_chip_is_refused_and_passes_no_gate(tmp_path):
+    board = ["serial://auto?target=f28p55", "--sysroot", tmp_path]
+    refused = cli.ranon("watch", *board, "--for", "1s", "--expect-active", "npu", status=2)
+    assert "nothing to sample" in refused.stderr
