@@ -1,0 +1,52 @@
+"""A blob that arrives in pieces, in any order, and is finished by Upload."""
+
+import hashlib
+import random
+from pathlib import Path
+
+import pytest
+
+from ranon_agent.blobs import PIECE_BYTES, Blobs, Incoming, store_piece
+from ranon_agent.errors import Refusal
+from ranon_agent.home import Home
+
+CONTENT = random.Random(0).randbytes(3 * PIECE_BYTES + 17)
+SHA256, SIZE = hashlib.sha256(CONTENT).hexdigest(), len(CONTENT)
+
+
+@pytest.fixture
+def home(tmp_path):
+    home = Home(str(tmp_path))
+    home.prepare()
+    return home
+
+
+def store(home, numbers, start=0, content=CONTENT):
+    for offset in (number * PIECE_BYTES for number in numbers):
+        store_piece(home, SHA256, SIZE, start, offset, content[offset : offset + PIECE_BYTES])
+    return Blobs(home).received(SHA256, SIZE)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "received"), [((3, 1, 0, 2), SIZE), ((0, 1, 3), 2 * PIECE_BYTES), ((3, 2, 1), 0)]
+)
+def test_an_upload_goes_on_from_the_first_gap(home, numbers, received):
+    assert store(home, numbers) == received
+    assert Incoming(home, SHA256, SIZE, received).write(CONTENT[received:])
+    assert Path(Blobs(home).path(SHA256)).read_bytes() == CONTENT
+
+
+def test_pieces_go_on_from_what_a_stream_left(home):
+    stream = Incoming(home, SHA256, SIZE, 0)
+    stream.write(CONTENT[: PIECE_BYTES + 5])
+    stream.close()
+    assert store(home, (2, 1, 3), start=PIECE_BYTES) == SIZE
+    assert Incoming(home, SHA256, SIZE, SIZE).write(b"")
+
+
+def test_a_damaged_piece_is_refused_and_forgotten(home):
+    store(home, (0, 1, 3))
+    assert store(home, (2,), content=bytes(SIZE)) == SIZE
+    with pytest.raises(Refusal, match="did not arrive"):
+        Incoming(home, SHA256, SIZE, SIZE).write(b"")
+    assert (Blobs(home).has(SHA256, SIZE), Blobs(home).received(SHA256, SIZE)) == (False, 0)
