@@ -3,7 +3,8 @@ from typing import Literal
 import pytest
 from pydantic import AliasChoices, Field
 
-from ranon.files.yaml_file import read_yaml
+from ranon.files.text import read_text
+from ranon.files.yaml_file import parse_yaml
 from ranon.records.base import UserRecord
 from ranon.records.errors import UsageError
 
@@ -27,7 +28,7 @@ def read(tmp_path):
     def read(content):
         path = tmp_path / "plan.yaml"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_yaml(path, Plan)
+        return parse_yaml(read_text(path), path, Plan)
 
     return read
 
@@ -124,4 +125,4 @@ def test_deep_nesting_is_refused(read):
 
 def test_missing_file(tmp_path):
     with pytest.raises(UsageError, match="Cannot read"):
-        read_yaml(tmp_path / "absent.yaml", Plan)
+        read_text(tmp_path / "absent.yaml")

@@ -11,7 +11,6 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import AliasChoices, BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from ranon.files.text import read_text
 from ranon.files.yaml_tree import Place, Tree, mistake
 from ranon.records.base import nearest
 from ranon.records.errors import UsageError
@@ -31,13 +30,8 @@ _WANTED = {
 }
 
 
-def read_yaml(path: Path, model: type[Model]) -> Model:
-    """Raises UsageError, with the line and the nearest valid key."""
-    return parse_yaml(read_text(path), path, model)
-
-
 def parse_yaml(text: str, path: Path, model: type[Model]) -> Model:
-    """As `read_yaml`, for text already in hand; `path` is only named in errors."""
+    """Raises UsageError, with the line and the nearest valid key. `path` is only named in errors."""
     tree = Tree(text, path)
     if tree.data is None:
         tree.data = {}

@@ -14,11 +14,11 @@ def _attributes(
 ) -> Iterator[onnx.AttributeProto]:
     for attribute in (*defaults, *(attribute for node in nodes for attribute in node.attribute)):
         yield attribute
-        for graph in _graphs_of(attribute):
+        for graph in graphs_of(attribute):
             yield from _attributes(graph.node)
 
 
-def _graphs_of(attribute: onnx.AttributeProto) -> list[onnx.GraphProto]:
+def graphs_of(attribute: onnx.AttributeProto) -> list[onnx.GraphProto]:
     return [attribute.g] if attribute.HasField("g") else list(attribute.graphs)
 
 
@@ -29,7 +29,7 @@ def _all_attributes(model: onnx.ModelProto) -> Iterator[onnx.AttributeProto]:
 
 
 def _all_graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
-    return [model.graph, *(graph for attribute in _all_attributes(model) for graph in _graphs_of(attribute))]
+    return [model.graph, *(graph for attribute in _all_attributes(model) for graph in graphs_of(attribute))]
 
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:

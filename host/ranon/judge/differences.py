@@ -8,10 +8,9 @@ from ranon.records.comparison import Difference, Regression
 from ranon.records.errors import MODEL_FAULT
 from ranon.records.request import RunRequest
 from ranon.records.result import Result
-from ranon.records.units import counted, format_bytes
+from ranon.records.units import counted, first_few, format_bytes
 
 _RANKS = {"full": 3, "partial": 2, "unproven": 1, "none": 0}
-_NAMES_SHOWN = 3
 _CLOCK_SHARE, _RESOURCE_SHARE, _DEGREES = 0.03, 0.10, 5.0
 # The result itself says what became of these.
 _OPTIONS_SHOWN_ELSEWHERE = {"model", "device", "runtime", "precision", "inputs", "shapes", "seed"}
@@ -23,16 +22,11 @@ def _text(value: object) -> str | None:
     return value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)
 
 
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more
-
-
 def _placement(result: Result) -> str | None:
     placed = result.placement
     if not placed:
         return None
-    off = f" ({_some([layer.name for layer in placed.fallbacks])})" if placed.fallbacks else ""
+    off = f" ({first_few([layer.name for layer in placed.fallbacks])})" if placed.fallbacks else ""
     return f"{counted(placed.on_device, placed.unit)} on the device, {placed.off_device:,} off it{off}"
 
 
@@ -120,7 +114,7 @@ def _worse_placement(a: Result, b: Result) -> Iterator[Regression]:
         return
     if after.off_device > before.off_device:
         known = {layer.name for layer in before.fallbacks}
-        new = _some([layer.name for layer in after.fallbacks if layer.name not in known])
+        new = first_few([layer.name for layer in after.fallbacks if layer.name not in known])
         counts = f"Off {b.device}: {counted(after.off_device, after.unit)}, up from {before.off_device:,}"
         yield Regression(what="placement", message=f"{counts} ({new})." if new else f"{counts}.")
 

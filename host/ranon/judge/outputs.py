@@ -13,13 +13,7 @@ from ranon.judge.tolerances import Tolerance, tolerance_for
 from ranon.records.finding import Finding
 from ranon.records.model import Tensors
 from ranon.records.outputs import OutputCheck, Outputs, OutputStatus, TensorCheck
-
-_NAMES_SHOWN = 4
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more
+from ranon.records.units import first_few
 
 
 def _alone(name: str, actual: list[Tensors], count: int) -> Judged:
@@ -36,7 +30,7 @@ def _brief(judged: list[Judged]) -> list[Finding]:
                 (one.check.name, one.finding)
             )
     return [
-        first.model_copy(update={"message": f"{first.message} Likewise: {_listed([n for n, _ in rest])}."})
+        first.model_copy(update={"message": f"{first.message} Likewise: {first_few([n for n, _ in rest])}."})
         if rest
         else first
         for (_, first), *rest in by_kind.values()
@@ -111,9 +105,9 @@ def check_outputs(
     detections = judge_detector(judged, actual[:count], expected[:count], limits)
     notes = []
     if renamed := [f"{ours} with {theirs}" for theirs, ours in pairs.items() if ours != theirs]:
-        notes.append(findings.OUTPUTS_PAIRED(f"The reference's names differ. Compared {_listed(renamed)}."))
+        notes.append(findings.OUTPUTS_PAIRED(f"The reference's names differ. Compared {first_few(renamed)}."))
     if extra := [name for name in actual[0] if name not in judged]:
-        notes.append(findings.OUTPUTS_UNCHECKED(f"The reference has nothing for {_listed(extra)}."))
+        notes.append(findings.OUTPUTS_UNCHECKED(f"The reference has nothing for {first_few(extra)}."))
     results = [*judged.values(), *(_alone(name, actual, count) for name in extra)]
     status, why = _status(results)
     outputs = Outputs(

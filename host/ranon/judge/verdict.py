@@ -7,9 +7,7 @@ from ranon.judge import findings
 from ranon.records.finding import Finding
 from ranon.records.placement import Fallback, FallbackGroup, Layer, Placement, PlacementClaim, Verdict
 from ranon.records.result import Activity
-from ranon.records.units import counted
-
-_NAMES_SHOWN = 3
+from ranon.records.units import counted, first_few
 
 
 @dataclass(frozen=True)
@@ -58,16 +56,13 @@ def summarise_placement(claim: PlacementClaim) -> Placement:
 
 def _fallback_finding(layers: list[Layer], claim: PlacementClaim, device: str) -> Finding:
     group = _group(layers, claim)
-    names = ", ".join(f"{x.name} ({x.op})" if x.op else x.name for x in layers[:_NAMES_SHOWN])
-    more = f" and {len(layers) - _NAMES_SHOWN} more" if len(layers) > _NAMES_SHOWN else ""
+    names = first_few([f"{x.name} ({x.op})" if x.op else x.name for x in layers])
     share = f", taking {group.time_share:.0%} of the time" if group.time_share is not None else ""
     if group.reason is None:
         why = "The runtime gives no reason."
     else:
         why = f"{'Inferred reason' if group.reason_inferred else 'Reason'}: {group.reason.rstrip('.')}."
-    return findings.LAYER_FALLBACK(
-        f"{counted(len(layers), claim.unit)} off {device}{share}: {names}{more}. {why}"
-    )
+    return findings.LAYER_FALLBACK(f"{counted(len(layers), claim.unit)} off {device}{share}: {names}. {why}")
 
 
 def _nothing_ran(device: str, claim: PlacementClaim, disowned: bool, state: str) -> list[Finding]:

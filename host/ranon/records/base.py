@@ -1,6 +1,7 @@
 """Base classes for records."""
 
 import difflib
+from collections.abc import Sequence
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -22,10 +23,11 @@ class UserRecord(Record):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
-def nearest(word: str, choices: list[str]) -> str:
+def nearest(word: str, choices: Sequence[str]) -> str:
     """A sentence that offers the closest choice, or else lists them all."""
-    close = difflib.get_close_matches(word.lower(), choices, n=1)
-    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(choices)}."
+    spellings = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), spellings, n=1)
+    return f"Did you mean {spellings[close[0]]}?" if close else f"Choose from: {', '.join(choices)}."
 
 
 def first_problem(error: ValidationError) -> tuple[tuple[int | str, ...], str]:

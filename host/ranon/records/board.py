@@ -174,3 +174,9 @@ class BoardReport(Record):
     runtimes: list[RuntimeStatus] = []
     sensors: list[Channel] = []
     findings: list[Finding] = []
+
+    def runtime(self, name: str) -> RuntimeStatus | None:
+        return next((status for status in self.runtimes if status.name == name), None)
+
+    def accelerator(self, name: str) -> Accelerator | None:
+        return next((accelerator for accelerator in self.accelerators if accelerator.name == name), None)

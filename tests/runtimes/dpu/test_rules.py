@@ -37,6 +37,7 @@ def resize(mode):
         ("Resize", resize("nearest"), [], []),
         ("Resize", resize("linear"), ["upsample"], ["upsample"]),
         ("HardSigmoid", {"alpha": 1 / 6}, ["hard-sigmoid"], []),
+        ("Clip", {"constants": [np.float32(0), np.finfo(np.float32).max]}, [], []),
         ("Sigmoid", {}, ["activations"], ["activations"]),
         ("Softmax", {}, ["softmax"], ["softmax"]),
         ("Add", {"live": [(1, 8, 16, 16)]}, [], []),

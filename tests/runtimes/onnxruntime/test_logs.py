@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 from onnx import TensorProto
 
-from ranon.runtimes.onnxruntime.logs import read_errors
+from ranon.runtimes.onnxruntime.logs import lost_providers, read_failure
 from tests.support.models import conv_net, node, save_model, tensor
 from tests.support.pastes import assert_no_cut_is_full, assert_reads_alike_when_pasted, explained
 
@@ -41,7 +41,7 @@ def test_real_errors(tmp_path, make, code, said):
     with pytest.raises(Exception, match="ONNXRuntimeError") as raised:
         onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"image": IMAGE})
     text = f"{raised.value}\n"
-    (finding,) = read_errors(text)
+    finding = read_failure(text).finding
     assert (finding.code, said in finding.message) == (code, True), finding
     assert (explained(text).status, explained(text).findings) == ("failed", [finding])
     assert_reads_alike_when_pasted(text)
@@ -181,7 +181,7 @@ def test_a_library_that_does_not_load_leaves_the_model_on_the_cpu():
     explanation = explained(log)
     assert (explanation.status, explanation.device, explanation.verdict) == (None, "gpu", "none")
     assert "libcudnn.so.9" in explanation.findings[1].fix
-    assert [finding.severity for finding in read_errors(log)] == ["warning", "warning"]
+    assert [problem.finding.severity for problem in lost_providers(log)] == ["warning", "warning"]
     assert_reads_alike_when_pasted(log)
     assert explained(line(status.format("tensorrt") + cause, "TryGet", "E")).verdict == "unproven"
     assert explained(status.format("cuda") + cause).status == "failed"

@@ -12,7 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ranon.graphs.onnx_summary import input_specs
-from ranon.graphs.onnx_walk import all_nodes
+from ranon.graphs.onnx_walk import all_nodes, graphs_of
 from ranon.graphs.rules.folding import Constants
 from ranon.graphs.rules.graph import PASS_THROUGH_OPS, Graph, Node, Shape, Tensor
 from ranon.graphs.shapes import apply_shape_flags
@@ -27,7 +27,7 @@ _REEXPORT = "Export the model again."
 
 def _bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
-        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+        yield from graphs_of(attribute)
 
 
 def _captured(node: onnx.NodeProto) -> list[str]:

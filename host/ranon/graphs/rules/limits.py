@@ -61,6 +61,11 @@ def fixed_shapes(node: Node) -> str | None:
     return None
 
 
+def free_input(node: Node) -> str | None:
+    free = next((t for t in node.reads if t.producer is None and not t.constant and not t.static), None)
+    return f"the input {free.name} is {shape_text(free.shape or ('?',))}" if free else None
+
+
 def two_dimensional(node: Node) -> str | None:
     return None if len(kernel(node)) == 2 else f"it is {len(kernel(node))}-D"
 
@@ -137,9 +142,13 @@ def axis(node: Node, default: int = 0) -> int:
     return value + node.input().rank if value < 0 else value
 
 
+_NO_BOUND = 3e38  # Older opsets spell "no bound" as the largest float.
+
+
 def clip_bounds(node: Node) -> tuple[float, float]:
     low, high = node.parameter("min", 1, -math.inf), node.parameter("max", 2, math.inf)
-    return (low[0] if isinstance(low, list) else low), (high[0] if isinstance(high, list) else high)
+    low, high = (low[0] if isinstance(low, list) else low), (high[0] if isinstance(high, list) else high)
+    return -math.inf if low < -_NO_BOUND else low, math.inf if high > _NO_BOUND else high
 
 
 def resize_scales(node: Node) -> tuple[float, ...]:

@@ -9,6 +9,7 @@ from ranon.records.errors import LabError, UsageError
 from ranon.records.finding import Finding
 from ranon.records.job import JOB_FOLDER, Archive, Blob, Job, Step
 from ranon.records.placement import PlacementClaim
+from ranon.records.units import first_few
 from ranon.runtimes import harness
 from ranon.runtimes.base import Run
 from ranon.runtimes.dpu import findings, survey
@@ -143,12 +144,11 @@ def measure(
     run.evidence.findings += feed.findings
     if not whole and (left := not_run(claim)):
         timed = next(layer.name for layer in claim.layers if layer.role == "on_device")
-        names = ", ".join(f"{layer.name} ({layer.op})" if layer.op else layer.name for layer in left[:5])
-        more = f" and {len(left) - 5} more" if len(left) > 5 else ""
+        names = first_few([f"{layer.name} ({layer.op})" if layer.op else layer.name for layer in left], 5)
         host = " The host applied the softmax, only to check the outputs." * notes.get(
             "softmax_on_host", False
         )
-        said = f"Only the DPU {claim.unit} {timed} was timed. Not run: {names}{more}.{host}"
+        said = f"Only the DPU {claim.unit} {timed} was timed. Not run: {names}.{host}"
         run.evidence.findings.append(findings.NOT_RUN(said, notes.get("not_run_fix")))
     job = harness.harness_job(
         run, launch.runner, launch.plan, launch.files, samples=feed.samples, env=launch.env

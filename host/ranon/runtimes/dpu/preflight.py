@@ -54,7 +54,7 @@ def ask_board(bench: Bench, env: Mapping[str, str] | None = None) -> tuple[list[
 
 
 def diagnose(bench: Bench) -> list[Finding]:
-    dpu = next((one for one in bench.report.accelerators if one.name == survey.NAME), None)
+    dpu = bench.report.accelerator(survey.NAME)
     # The tools read the DPU's registers, which can hang a board that has none loaded.
     if dpu is None or survey.driver_problem(bench.facts):
         return []

@@ -49,7 +49,7 @@ class Dpu(Runtime):
         return self.name if model_files.format_of(request.model) else None
 
     def suits(self, model: ModelInfo, report: BoardReport, device: str) -> int:
-        if device != self.name or all(one.name != device for one in report.accelerators):
+        if device != self.name or not report.accelerator(device):
             return 0
         # Any other model is taken as a last resort, to say what the DPU needs.
         return 20 if model.format in model_files.FORMATS else 1

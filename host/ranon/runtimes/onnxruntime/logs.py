@@ -2,7 +2,6 @@
 
 import re
 
-from ranon.records.finding import Finding
 from ranon.runtimes.known_errors import KnownError, Problem, excerpt, find_known
 from ranon.runtimes.onnxruntime import log_findings as kinds
 
@@ -217,12 +216,3 @@ def read_failure(text: str) -> Problem | None:
         return Problem(lost[0].finding.model_copy(update={"severity": "error"}), "lab", start, lost[0].facts)
     kind = kinds.INVALID_MODEL if raised["status"] == "INVALID_GRAPH" else kinds.OTHER_ERROR
     return Problem(kind(f"ONNX Runtime says {raised['status']}: {excerpt(raised['cause'])}."), "model", start)
-
-
-def read_errors(text: str) -> list[Finding]:
-    """First the error that stopped the run (severity `error`), if any; then providers that were lost."""
-    failure = read_failure(text)
-    findings = [problem.finding for problem in lost_providers(text)]
-    return (
-        [failure.finding, *(f for f in findings if f.code != failure.finding.code)] if failure else findings
-    )

@@ -33,11 +33,6 @@ def _broadcast_rank(node: Node) -> str | None:
     return f"its output has rank {node.output.rank}: {shape_text(node.output.shape or ())}"
 
 
-def _free_input(node: Node) -> str | None:
-    free = next((t for t in node.reads if t.producer is None and not t.constant and not t.static), None)
-    return f"the input {free.name} is {shape_text(free.shape or ('?',))}" if free else None
-
-
 _OLD_GPU_RULES = (
     Rule(
         "broadcast-rank",
@@ -53,7 +48,7 @@ _OLD_GPU_RULES = (
         "",
         "Before 2022.1 OpenVINO needs fixed input shapes.",
         "https://docs.openvino.ai/2021.4/openvino_docs_IE_DG_ShapeInference.html",
-        _free_input,
+        limits.free_input,
         _SHAPE_FIX,
         "fatal",
     ),
@@ -66,7 +61,7 @@ _NPU_RULES = (
         "",
         "The NPU refuses dimensions that have no upper bound, and ONNX cannot state one.",
         f"{_GITHUB}/openvino/issues/32466",
-        _free_input,
+        limits.free_input,
         _SHAPE_FIX,
         "fatal",
     ),

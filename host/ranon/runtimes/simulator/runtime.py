@@ -67,7 +67,7 @@ class Simulator(Runtime):
         )
 
     def suits(self, model: ModelInfo, report: BoardReport, device: str) -> int:
-        present = device == "cpu" or any(accelerator.name == device for accelerator in report.accelerators)
+        present = device == "cpu" or report.accelerator(device) is not None
         return 20 if report.simulated and model.format == "onnx" and present else 0
 
     def run(self, run: Run) -> None:

@@ -1,6 +1,5 @@
 """snpe_bench.py's JSON config, and the benchmarks that it stands for."""
 
-import difflib
 import json
 import re
 from collections.abc import Callable, Sequence
@@ -19,7 +18,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_pascal
 
-from ranon.records.base import UserRecord, first_problem
+from ranon.records.base import UserRecord, first_problem, nearest
 from ranon.records.errors import UsageError
 from ranon.runtimes.snpe.options import BUFFERS, PERF_PROFILES, PROFILING_LEVELS
 
@@ -30,18 +29,12 @@ _MODES = {
 }
 
 
-def _suggest(word: str, choices: Sequence[str]) -> str:
-    spellings = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word.lower(), spellings, n=1)
-    return f"Did you mean {spellings[close[0]]}?" if close else f"Choose from: {', '.join(choices)}."
-
-
 def one_of(choices: Sequence[str]) -> Callable[[str], str]:
     def choose(word: str) -> str:
         for choice in choices:
             if choice.lower() == word.strip().lower():
                 return choice
-        raise ValueError(f"there is no {word!r}. {_suggest(word, choices).rstrip('.')}")
+        raise ValueError(f"there is no {word!r}. {nearest(word, choices).rstrip('.')}")
 
     return choose
 
@@ -82,7 +75,7 @@ class _Section(UserRecord):
         keys = [str(field.alias) for field in cls.model_fields.values()]
         for key in data:
             if key not in keys and not (key == "HostResultDir" and "HostResultsDir" in keys):
-                raise ValueError(f"there is no key {key!r}. {_suggest(key, keys).rstrip('.')}")
+                raise ValueError(f"there is no key {key!r}. {nearest(key, keys).rstrip('.')}")
         return {key: value for key, value in data.items() if value not in (None, "")}
 
 

@@ -134,8 +134,3 @@ def choose_build(builds: list[Build], abi: Abi, wanted: str | None = None) -> Bu
         hint = nearest(wanted, [build.alias for build in builds])
         raise UsageError(f"The SDK has no build for the target {wanted}. {hint}", fix)
     raise UsageError(f"{named[0].name} cannot run on the board: {reasons[named[0].name]}.", fix)
-
-
-def build_for(bench: Bench, sdk: Sdk, wanted: str | None = None) -> Build:
-    builds = sdk_builds(sdk)
-    return choose_build(builds, board_abi(bench, builds), wanted)

@@ -8,6 +8,7 @@ from ranon.files.digests import file_sha256
 from ranon.records.errors import LabError
 from ranon.records.finding import Finding
 from ranon.records.job import Job, Step
+from ranon.records.units import first_few
 from ranon.runtimes.base import Bench
 from ranon.runtimes.host_tools import last_words
 from ranon.runtimes.snpe import findings
@@ -34,8 +35,7 @@ def _stale(bench: Bench, ours: list[Path]) -> Iterator[Finding]:
     if stale := [
         path for path, digest in theirs.items() if digest and (PurePosixPath(path).name, digest) not in hashes
     ]:
-        more = f" and {len(stale) - 4} more" if len(stale) > 4 else ""
-        yield findings.STALE_LIBRARIES(f"Not from this SDK: {', '.join(stale[:4])}{more}.")
+        yield findings.STALE_LIBRARIES(f"Not from this SDK: {first_few(stale, 4)}.")
 
 
 def _validated(bench: Bench, sdk: Sdk, build: Build, device: str) -> list[Finding]:
@@ -62,7 +62,7 @@ def _validated(bench: Bench, sdk: Sdk, build: Build, device: str) -> list[Findin
 
 
 def diagnose(bench: Bench) -> list[Finding]:
-    status = next((status for status in bench.report.runtimes if status.name == NAME), None)
+    status = bench.report.runtime(NAME)
     if status is None or not status.available:
         return []
     try:

@@ -1,5 +1,6 @@
 """What is published about which layers SNPE runs on the RB5. It is little, so much is left as not known."""
 
+from ranon.graphs.rules import limits
 from ranon.graphs.rules.graph import Node, shape_text
 from ranon.graphs.rules.table import Rule, Table
 from ranon.graphs.rules.target import Settings
@@ -12,11 +13,6 @@ _OPERATORS = """Add ArgMax AveragePool BatchNormalization Clip Concat Conv ConvT
     GlobalMaxPool LeakyRelu LRN MatMul Max MaxPool Mul Pad PRelu Relu Resize Sigmoid Slice Softmax Split Sub Sum
     Tanh Upsample"""
 _WIDE = ("int16", "uint16")
-
-
-def _free_input(node: Node) -> str | None:
-    free = next((t for t in node.reads if t.producer is None and not t.constant and not t.static), None)
-    return f"the input {free.name} is {shape_text(free.shape or ('?',))}" if free else None
 
 
 def _sixteen_bits(node: Node) -> str | None:
@@ -42,7 +38,7 @@ _EVERYWHERE = (
         "",
         "A DLC has fixed input shapes.",
         _MANUAL,
-        _free_input,
+        limits.free_input,
         "Give each input's shape with --shape.",
         "fatal",
     ),

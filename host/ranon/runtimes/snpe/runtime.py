@@ -38,12 +38,12 @@ class Snpe(Runtime):
         return request.device if meant and request.device in _DEVICES else None
 
     def suits(self, model: ModelInfo, report: BoardReport, device: str) -> int:
-        status = next((status for status in report.runtimes if status.name == self.name), None)
+        status = report.runtime(self.name)
         if device not in _DEVICES or model.format not in (dlc.FORMAT, "onnx"):
             return 0
         if status is None:
             return 1 if device == "cpu" else 0
-        if device != "cpu" and all(accelerator.name != device for accelerator in report.accelerators):
+        if device != "cpu" and not report.accelerator(device):
             return 0
         # With no SDK it is the last resort, and then says what is missing.
         return 20 if status.available else 1

@@ -8,7 +8,7 @@ from ranon.judge.findings import NOISY_TIMING
 from ranon.records.finding import Finding
 from ranon.records.placement import PlacementClaim
 from ranon.records.reading import Reading
-from ranon.records.units import counted
+from ranon.records.units import counted, first_few
 from ranon.runtimes.tensorrt import findings
 from ranon.runtimes.tensorrt.buildlog import BuildLog, parse_build
 from ranon.runtimes.tensorrt.failures import Failure, find_failure, other_errors
@@ -91,11 +91,6 @@ def built_precision(log: Log) -> str | None:
     )
 
 
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more
-
-
 def build_findings(log: Log) -> list[Finding]:
     build, found = log.build, []
     if build.subgraph_limit:
@@ -113,7 +108,7 @@ def build_findings(log: Log) -> list[Finding]:
     missing = (_NO_RANGE.match(text) for level, text in log.messages if level == "W")
     # TensorRT also warns of the outputs of constants, which need no range.
     if names := [match[1] for match in missing if match and not match[1].startswith("(Unnamed Layer*")]:
-        found.append(findings.INT8_RANGES_MISSING(f"No INT8 range for {_some(names)}."))
+        found.append(findings.INT8_RANGES_MISSING(f"No INT8 range for {first_few(names, _NAMES_SHOWN)}."))
     return found
 
 
@@ -126,7 +121,9 @@ def _run_findings(log: Log, claim: PlacementClaim) -> list[Finding]:
         ]
         count = counted(len(described), "layer")
         found.append(
-            findings.DLA_REFUSED_LAYERS(f"TensorRT refused {count} for the DLA: {_some(described)}.")
+            findings.DLA_REFUSED_LAYERS(
+                f"TensorRT refused {count} for the DLA: {first_few(described, _NAMES_SHOWN)}."
+            )
         )
     # A program other than trtexec may have set real ranges itself.
     invented = (

@@ -86,8 +86,9 @@ def clipped_relu(node: Node) -> str | None:
     if computed := limits.constant_inputs("a bound", 1, 2)(node):
         return computed
     low, high = limits.clip_bounds(node)
-    # Older opsets spell "no bound" as the largest float.
-    return None if low == 0 and (1 <= high <= 127 or high > 3e38) else f"it clips to {low:g} and {high:g}"
+    return (
+        None if low == 0 and (1 <= high <= 127 or high == math.inf) else f"it clips to {low:g} and {high:g}"
+    )
 
 
 def concatenation(node: Node) -> str | None:

@@ -50,7 +50,7 @@ class TensorRt(Runtime):
         from ranon.runtimes.tensorrt.settings import QUERY_MODE
 
         trtexec = survey.trtexec_on(bench.facts)
-        status = next((each for each in bench.report.runtimes if each.name == self.name), None)
+        status = bench.report.runtime(self.name)
         if trtexec is None or status is None:
             return []
         job, version = ask_version(bench, trtexec)
@@ -69,7 +69,7 @@ class TensorRt(Runtime):
         return []
 
     def suits(self, model: ModelInfo, report: BoardReport, device: str) -> int:
-        status = next((each for each in report.runtimes if each.name == self.name), None)
+        status = report.runtime(self.name)
         if model.format not in ("onnx", engine_file.FORMAT) or status is None:
             return 0
         # On a Jetson it takes a DLA that is not there too, so as to say why.

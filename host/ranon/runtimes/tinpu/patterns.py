@@ -25,7 +25,6 @@ class Tail:
     bias: NDArray[np.float64] | None = None
     factors: list[NDArray[np.float64]] = field(default_factory=list)
     bounds: tuple[float, float] = (-math.inf, math.inf)
-    residual: Node | None = None
 
 
 def only_reader(node: Node) -> Node | None:
@@ -63,7 +62,7 @@ def tail_from(node: Node | None) -> Tail | None:
     tail.nodes.append(node)
     node = _take_limits(tail, only_reader(node))
     if tail.bounds == (-512, 511) and node and node.op == "Add" and constant_operand(node) is None:
-        tail.residual, tail.bounds = node, (-math.inf, math.inf)
+        tail.bounds = -math.inf, math.inf  # A residual Add, which has limits of its own.
         tail.nodes.append(node)
         _take_limits(tail, only_reader(node))
     return tail if math.isfinite(tail.bounds[1]) else None
