@@ -39,6 +39,7 @@ def offered(line):
         ("run m.onnx --require ", ["full", "any"]),
         ("check m.onnx --target jetson", ["jetson-orin", "jetson-xavier"]),
         ("runs show l", ["last"]),
+        ("report l", ["last"]),
         ("run ", ["<default>"]),
         ("explain ", ["<default>"]),
     ],

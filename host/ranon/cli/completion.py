@@ -47,7 +47,7 @@ def _words_of(kind: str) -> tuple[str, ...]:
 
 _devices = partial(_words_of, "Device")
 _BY_NAME: dict[str, Callable[[], Iterable[str]]] = {
-    **dict.fromkeys(("on", "board", "boards", "names"), _boards),
+    **dict.fromkeys(("on", "board", "boards"), _boards),
     **dict.fromkeys(("run", "runs", "a", "b"), _runs),
     **dict.fromkeys(("device", "reference_device", "expect_active"), _devices),
     "precision": partial(_words_of, "Precision"),

@@ -18,5 +18,5 @@ max_slowdown_option = click.option(
     "--max-slowdown",
     metavar="3%",
     callback=slowdown_fraction,
-    help="Exit 1 if B is slower by more, or worse in another way; 4 if that cannot be told.",
+    help="Fail if the later one is slower by more, or worse in another way.",
 )

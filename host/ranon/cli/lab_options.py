@@ -30,16 +30,27 @@ lab_options = together(
         "TEMPORAL_ADDRESS",
         default="localhost:7233",
         metavar="HOST:PORT",
+        show_default=True,
         help="Temporal's address.",
     ),
-    _option("--namespace", "TEMPORAL_NAMESPACE", default="default", help="The lab's namespace."),
+    _option(
+        "--namespace", "TEMPORAL_NAMESPACE", default="default", metavar="NAME", help="The lab's namespace."
+    ),
     _option("--tls", "TEMPORAL_TLS", is_flag=True, help="Use TLS. Any option below implies it."),
     _option("--tls-ca", "TEMPORAL_TLS_SERVER_CA_CERT_PATH", type=_FILE, help="The server's CA."),
     _option("--tls-cert", "TEMPORAL_TLS_CLIENT_CERT_PATH", type=_FILE, help="This host's certificate."),
     _option("--tls-key", "TEMPORAL_TLS_CLIENT_KEY_PATH", type=_FILE, help="Its key."),
-    _option("--tls-server-name", "TEMPORAL_TLS_SERVER_NAME", help="The name in the server's certificate."),
     _option(
-        "--api-key-file", "RANON_LAB_API_KEY_FILE", type=_FILE, help="Default: the key in TEMPORAL_API_KEY."
+        "--tls-server-name",
+        "TEMPORAL_TLS_SERVER_NAME",
+        metavar="NAME",
+        help="The name in the server's certificate.",
+    ),
+    _option(
+        "--api-key-file",
+        "RANON_LAB_API_KEY_FILE",
+        type=_FILE,
+        help="Holds the API key. Default: the key in TEMPORAL_API_KEY.",
     ),
 )
 

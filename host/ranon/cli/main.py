@@ -35,7 +35,10 @@ class _Commands(click.Group):
 @click.version_option(package_name="ranon", prog_name="ranon")
 @debug_option
 def ranon() -> None:
-    """Benchmark a model on an edge board: did it run on the accelerator, is it right, and if not, why?"""
+    """Benchmark a model on an edge board: did it run on the accelerator, is it right, and if not, why?
+
+    Begin with `ranon demo`, which needs no board, and then `ranon doctor ssh://user@board`.
+    """
 
 
 def _as_error(error: Exception) -> RanonError:

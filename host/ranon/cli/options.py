@@ -55,7 +55,8 @@ on_option = click.option(
     "--on",
     default="local",
     metavar="BOARD",
-    help="local (the default), ssh://[user@]host[:port], adb://SERIAL, or a name from the inventory.",
+    help="local (the default), ssh://[user@]host[:port], adb://SERIAL, serial://PORT?target=T, sim://TARGET, "
+    "or a name from the inventory.",
 )
 
 board_options = together(
@@ -77,31 +78,47 @@ board_options = together(
 shape_option = click.option(
     "--shape", multiple=True, metavar="NAME=1x3x224x224", help="Fix an input's free dimensions. Repeatable."
 )
+precision_option = click.option(
+    "--precision", metavar="P", help="fp32, fp16 or int8. Default: by model and device."
+)
+preprocess_option = click.option(
+    "--preprocess", metavar="SPEC", help="For images: imagenet, yolo, or the parts spelt out."
+)
+vendor_arg_option = click.option(
+    "--vendor-arg", multiple=True, metavar="ARG", help="A raw flag for the vendor's tool. Repeatable."
+)
 require_option = click.option("--require", metavar="full|any", help="Fail unless this much is on the device.")
 model_options = together(
     click.option(
         "--device", metavar="D", help="cpu, gpu, dla0, dla1, dsp, aip, npu or dpu. Default: the accelerator."
     ),
-    click.option("--runtime", metavar="R", help="Default: by model file, board and device."),
+    click.option(
+        "--runtime",
+        metavar="R",
+        help="onnxruntime, openvino, tensorrt, snpe, dpu or tinpu. Default: by model file, board and device.",
+    ),
     settings_options("An option of the runtime. Repeatable."),
-    click.option("--precision", metavar="P", help="fp32, fp16 or int8."),
+    precision_option,
     click.option(
         "--inputs", metavar="PATH", help=".npy, .npz, raw, .pb, images, or a folder. Default: random."
     ),
     shape_option,
-    click.option("--preprocess", metavar="SPEC", help="For images: imagenet, yolo, or the parts spelt out."),
+    preprocess_option,
     click.option("--calibration", metavar="PATH", help="INT8 calibration inputs or cache."),
-    click.option("--seed", type=int, help="Seed of the random inputs."),
-    click.option("--tolerance", type=float, help="Relative error allowed in outputs. Default: by precision."),
-    click.option("--plugin", multiple=True, metavar="FILE", help="A custom-op library to stage. Repeatable."),
+    click.option("--seed", type=int, metavar="N", help="Seed of the random inputs."),
     click.option(
-        "--vendor-arg", multiple=True, metavar="ARG", help="A raw flag for the vendor's tool. Repeatable."
+        "--tolerance",
+        type=float,
+        metavar="0.01",
+        help="Relative error allowed in outputs. Default: by precision.",
     ),
+    click.option("--plugin", multiple=True, metavar="FILE", help="A custom-op library to stage. Repeatable."),
+    vendor_arg_option,
     click.option(
         "--wheels", metavar="DIR", help="Take the board's Python packages from DIR, not from an index."
     ),
     click.option("--build-log", metavar="FILE", help="The log of the build that made a compiled model."),
-    click.option("--threads", type=int, help="CPU threads for the runtime."),
+    click.option("--threads", type=int, metavar="N", help="CPU threads for the runtime."),
     click.option("--timeout", metavar="10m", help="The deadline for work on the board."),
 )
 reference_options = together(
@@ -112,10 +129,14 @@ reference_options = together(
     click.option("--expected", metavar="PATH", help="Compare outputs with these tensors."),
 )
 timing_options = together(
-    click.option("--iterations", type=int, help="Timed inferences. Default: until the median is stable."),
+    click.option(
+        "--iterations", type=int, metavar="N", help="Timed inferences. Default: until the median is stable."
+    ),
     click.option("--duration", metavar="10s", help="Time the model for this long."),
-    click.option("--warmup", type=int, help="Inferences before timing starts."),
-    click.option("--rate", type=float, help="Inferences a second; missed deadlines are counted."),
+    click.option("--warmup", type=int, metavar="N", help="Inferences before timing starts."),
+    click.option(
+        "--rate", type=float, metavar="30", help="Inferences a second; missed deadlines are counted."
+    ),
     click.option(
         "--profile/--no-profile", default=None, help="Time each layer, apart. Default: on accelerators."
     ),

@@ -16,9 +16,13 @@ if TYPE_CHECKING:
     from ranon.records.result import Result
     from ranon.records.suite import Cell, Suite
 
+select_option = click.option(
+    "--select", multiple=True, metavar="rack=b", help="Only the suite's boards with these labels. Repeatable."
+)
 parallel_option = click.option(
     "--parallel",
     type=click.IntRange(min=1),
+    metavar="N",
     default=32,
     show_default=True,
     help="Boards at work at one time.",

@@ -13,7 +13,7 @@ from ranon.cli.selection import board_on, select_option
 @shared.on_option
 @select_option
 @max_slowdown_option
-@click.option("--rounds", type=click.IntRange(min=4), help="Rounds of four blocks. Default: 12.")
+@click.option("--rounds", type=click.IntRange(min=4), metavar="N", help="Rounds of four blocks. Default: 12.")
 @shared.model_options
 @shared.reference_options
 @shared.timing_options

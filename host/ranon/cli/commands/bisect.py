@@ -12,10 +12,13 @@ from ranon.cli.selection import board_on, select_option
 @shared.on_option
 @select_option
 @click.option(
-    "--output", metavar="FILE", help="Write the smallest model that shows the fault, and its inputs."
+    "--output", "-o", metavar="FILE", help="Write the smallest model that shows the fault, and its inputs."
 )
 @click.option(
-    "--max-runs", type=click.IntRange(min=2), metavar="N", help="Default: 15, or more above 512 nodes."
+    "--max-runs",
+    type=click.IntRange(min=2),
+    metavar="N",
+    help="The most runs on the device. Default: 15, or more above 512 nodes.",
 )
 @shared.model_options
 @click.option("--reference-device", metavar="D", help="Take the right values from this device, not the host.")

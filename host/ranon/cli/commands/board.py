@@ -8,7 +8,7 @@ import click
 from ranon.cli.console import print_json, show
 from ranon.cli.options import board_options, output_options, take_board_options, together
 from ranon.cli.selection import board_words, on_each, select_option
-from ranon.cli.watching import seconds
+from ranon.cli.times import seconds
 from ranon.records.printable import printable
 
 if TYPE_CHECKING:
@@ -48,8 +48,8 @@ def add(
         click.echo(printable(f"Added {name} to {inventory_path()}. Try it: ranon doctor {name}"))
 
 
-@command.command("list")
-@click.option("--select", multiple=True, metavar="rack=b", help="Only boards with these labels. Repeatable.")
+@command.command("list", short_help="Show the inventory, with each board's health and holder.")
+@select_option
 @click.option("--check/--no-check", default=True, help="Ask each board how it is. Default: ask.")
 @output_options
 def list_boards(select: tuple[str, ...], check: bool, as_json: bool) -> None:
@@ -88,10 +88,10 @@ def remove(boards: tuple[str, ...], select: tuple[str, ...], as_json: bool) -> N
             click.echo(printable(f"Removed {name} ({spec.address})."))
 
 
-@command.command("hold")
+@command.command("hold", short_help="Keep runs and suites off a board for a time.")
 @_boards_argument
 @click.option(
-    "--for", "duration", default="1h", show_default=True, metavar="TIME", callback=seconds, help="How long."
+    "--for", "duration", default="1h", show_default=True, metavar="2h", callback=seconds, help="How long."
 )
 @click.option("--reason", metavar="TEXT", help="Shown to whoever finds the board held.")
 @board_options

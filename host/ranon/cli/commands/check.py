@@ -3,15 +3,22 @@ from typing import Any
 import click
 
 from ranon.cli.console import print_json, show
-from ranon.cli.options import given, output_options, require_option, settings_options, shape_option
+from ranon.cli.options import (
+    given,
+    output_options,
+    precision_option,
+    require_option,
+    settings_options,
+    shape_option,
+)
 from ranon.records.errors import UsageError
 
 
 @click.command("check")
 @click.argument("model", required=False)
 @click.option("--target", metavar="T", help="The kind of board, such as jetson-orin or intel-npu.")
-@click.option("--device", metavar="D", help="Which of its accelerators. Default: the main one.")
-@click.option("--precision", metavar="P", help="fp32, fp16 or int8. Default: the device's own.")
+@click.option("--device", metavar="D", help="Which of the target's devices. Default: its main accelerator.")
+@precision_option
 @shape_option
 @click.option("--runtime-version", metavar="V", help="The version of the vendor's runtime on the board.")
 @settings_options("A setting of the target. Repeatable.")

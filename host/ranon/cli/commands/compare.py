@@ -12,7 +12,8 @@ from ranon.cli.options import output_options
 def command(a: str, b: str, max_slowdown: float | None, as_json: bool) -> int:
     """Say what got worse from A to B, how their speed compares, and what else differed.
 
-    Each is the id of a run or a suite, a unique prefix of one, `last` or `suite:last`.
+    Each is the id of a run or a suite, a unique prefix of one, `last` or `suite:last`. With
+    --max-slowdown, exits 1 when B fails the gate, and 4 when that cannot be told.
     """
     from ranon.cli.console import print_json, show
     from ranon.records.errors import UsageError

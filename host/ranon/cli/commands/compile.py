@@ -13,14 +13,14 @@ from ranon.records.errors import UsageError
 @click.option(
     "--output", "-o", type=Path, metavar="PATH", help="A folder, or the file's name. Default: ./MODEL-TARGET/"
 )
-@click.option("--device", metavar="D", help="Which of its devices. Default: the main accelerator.")
-@click.option("--precision", metavar="P", help="fp32, fp16 or int8. Default: the device's own.")
+@click.option("--device", metavar="D", help="Which of the target's devices. Default: its main accelerator.")
+@shared.precision_option
 @shared.shape_option
 @click.option("--calibration", metavar="PATH", help="INT8 calibration inputs.")
-@click.option("--preprocess", metavar="SPEC", help="For images: imagenet, yolo, or the parts spelt out.")
+@shared.preprocess_option
 @shared.settings_options("A setting of the compiler. Repeatable.")
 @click.option("--plugin", multiple=True, metavar="FILE", help="A custom-op library or config. Repeatable.")
-@click.option("--vendor-arg", multiple=True, metavar="ARG", help="A raw flag for the tool. Repeatable.")
+@shared.vendor_arg_option
 @click.option(
     "--tool-prefix",
     metavar="COMMAND",

@@ -1,8 +1,11 @@
 import click
 
+from ranon.cli.options import debug_option
+
 
 @click.command("completion", short_help="Print the script that makes the Tab key work in a shell.")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
+@debug_option
 @click.pass_context
 def command(context: click.Context, shell: str) -> None:
     """Print the script that completes commands, flags, boards, runs, devices and files.

@@ -3,9 +3,9 @@ from typing import Any
 
 import click
 
-from ranon.cli.options import debug_option, take_board_options
-from ranon.cli.selection import chosen_boards
-from ranon.cli.watching import watch_options
+from ranon.cli.options import board_options, debug_option, take_board_options
+from ranon.cli.selection import chosen_boards, select_option
+from ranon.cli.times import interval_option
 from ranon.records.errors import UsageError
 
 _LOOPBACK = "127.0.0.1"
@@ -31,7 +31,9 @@ def _address(_: click.Context, __: click.Parameter, value: str) -> tuple[str, in
     callback=_address,
     help="With no HOST, loopback. 0.0.0.0 lets anyone on the network read the metrics.",
 )
-@watch_options("1s")
+@select_option
+@interval_option
+@board_options
 @debug_option
 def command(
     boards: tuple[str, ...], select: tuple[str, ...], listen: tuple[str, int], interval: float, **options: Any

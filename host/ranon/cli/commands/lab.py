@@ -12,7 +12,7 @@ from ranon.cli.lab_options import Lab, lab_options
 from ranon.cli.options import debug_option, output_options
 from ranon.cli.selection import select_option
 from ranon.cli.terminal import Terminal
-from ranon.cli.watching import seconds
+from ranon.cli.times import seconds
 from ranon.records.errors import LAB_FAULT, UsageError, worst_status
 from ranon.records.printable import printable
 
@@ -36,7 +36,7 @@ def command() -> None:
 
 
 @command.command("worker")
-@click.option("--name", help="This worker's name in the lab. Default: the host's name.")
+@click.option("--name", metavar="NAME", help="This worker's name in the lab. Default: the host's name.")
 @select_option
 @click.option(
     "--allow-code", is_flag=True, help="Take plugins and vendor args, which can run code on this host."
@@ -73,16 +73,16 @@ def worker(
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--wait", is_flag=True, help="Wait for the end, and exit as `ranon suite` would.")
 @click.option("--dry-run", is_flag=True, help="Show the matrix, and submit nothing.")
-@click.option("--select", multiple=True, metavar="rack=b", help="Only the suite's boards with these labels.")
+@suites.select_option
 @click.option("--deadline", metavar="2h", callback=seconds, help="Stop the suite after this long.")
 @click.option("--schedule", "cron", metavar="'0 2 * * *'", help="Run it at these times (UTC), and not now.")
 @click.option(
     "--silence",
     default="30s",
     show_default=True,
-    metavar="TIME",
+    metavar="30s",
     callback=seconds,
-    help="After which a worker is taken for dead.",
+    help="A worker that is silent for this long is taken for dead.",
 )
 @suites.baseline_options
 @lab_options
@@ -137,7 +137,7 @@ def submit(
     return None
 
 
-@command.command("status")
+@command.command("status", short_help="List the lab's suites, or show one and fetch its runs.")
 @click.argument("suite", required=False)
 @click.option("--wait", is_flag=True, help="Wait for the suite to end.")
 @lab_options

@@ -3,8 +3,9 @@ from pathlib import Path
 
 import click
 
+from ranon.cli.console import print_json
 from ranon.cli.gating import slowdown_fraction
-from ranon.cli.options import debug_option, given, together
+from ranon.cli.options import given, output_options, together
 from ranon.records.errors import UsageError
 from ranon.records.printable import printable
 
@@ -18,8 +19,8 @@ _FORMATS = {
 _FILE = click.Path(dir_okay=False, allow_dash=True, readable=False)
 
 
-@click.command("report", short_help="Write stored runs or suites as HTML, JUnit, CSV or Markdown.")
-@click.argument("names", metavar="RUN...", nargs=-1, required=True)
+@click.command("report", short_help="Write stored runs or suites as HTML, JUnit, CSV, Markdown or a trace.")
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 @together(*(click.option(f"--{name}", type=_FILE, help=about) for name, about in _FORMATS.items()))
 @click.option("--against", metavar="SUITE", help="Also say what is worse than in this earlier suite.")
 @click.option(
@@ -28,8 +29,10 @@ _FILE = click.Path(dir_okay=False, allow_dash=True, readable=False)
     callback=slowdown_fraction,
     help="With --against: a cell fails if it is slower by more, or worse in another way.",
 )
-@debug_option
-def command(names: tuple[str, ...], against: str | None, max_slowdown: float | None, **files: str) -> None:
+@output_options
+def command(
+    runs: tuple[str, ...], against: str | None, max_slowdown: float | None, as_json: bool, **files: str
+) -> None:
     """Write stored runs or suites to files. A FILE of - is stdout.
 
     RUN is the id of a run or a suite, a unique prefix of one, `last` or `suite:last`.
@@ -45,12 +48,18 @@ def command(names: tuple[str, ...], against: str | None, max_slowdown: float | N
         )
     if len(set(map(os.path.realpath, paths.values()))) < len(paths):
         raise UsageError("Two formats would go to one file.", "Give each a file of its own.")
+    if as_json and "-" in paths.values():
+        raise UsageError("--json and the report would both go to stdout.", "Give the report a file.")
     if max_slowdown is not None and against is None:
         raise UsageError("--max-slowdown has nothing to compare with.", "Name a suite with --against.")
     earlier = None if against is None else load_suite(find_suite(against.lower().removeprefix(SUITE_MARK)))
-    contents = gather([open_named(name) for name in names], earlier, max_slowdown)
+    contents = gather([open_named(name) for name in runs], earlier, max_slowdown)
     for kind, path in paths.items():
         _write(path, FORMATS[kind](contents).encode())
+        if as_json:
+            print_json({"format": kind, "path": os.path.abspath(path)})
+        elif path != "-":
+            click.echo(printable(f"Wrote {path}"), err=True)
 
 
 def _write(path: str, content: bytes) -> None:
@@ -62,4 +71,3 @@ def _write(path: str, content: bytes) -> None:
         Path(path).write_bytes(content)
     except OSError as error:
         raise UsageError(f"{path} cannot be written: {error.strerror}.", "Name another file.") from error
-    click.echo(printable(f"Wrote {path}"), err=True)

@@ -49,7 +49,14 @@ def _opened(ids: list[str]) -> Iterator["Result"]:
     "--since", metavar="WHEN", callback=_moment, help="2026-01-31, '2026-01-31 18:00', today or 7d."
 )
 @click.option("--until", metavar="WHEN", callback=_moment, help="The same forms. A day is included whole.")
-@click.option("--limit", type=click.IntRange(min=0), default=50, show_default=True, help="0 lists them all.")
+@click.option(
+    "--limit",
+    type=click.IntRange(min=0),
+    default=50,
+    metavar="N",
+    show_default=True,
+    help="The most runs to list. 0 lists them all.",
+)
 @output_options
 def list_runs(limit: int, select: tuple[str, ...], as_json: bool, **filters: Any) -> None:
     """List stored runs, newest first."""
@@ -117,9 +124,15 @@ def _collect(board: str, options: dict[str, Any], as_json: bool) -> int:
     return status_of(results)
 
 
-@command.command("bundle")
+@command.command("bundle", short_help="Pack a run's evidence into one file, to send to a vendor.")
 @click.argument("run")
-@click.option("--output", "-o", type=click.Path(path_type=Path), help="Default: ranon-ID.zip in this folder.")
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="The bundle. Default: ranon-ID.zip in this folder.",
+)
 @click.option("--with-model", is_flag=True, help="Add the model, with its weights.")
 @click.option("--with-tensors", is_flag=True, help="Add your inputs, and the outputs from the board.")
 @output_options

@@ -92,7 +92,12 @@ def _bench(board: "Connection", device: str, plan: "Plan", terminal: "Terminal",
     help="The SDK's build. Default: the one that fits.",
 )
 @click.option(
-    "-s", "--sleep", type=click.FloatRange(0, 86400), default=0.0, help="Seconds to wait between runs."
+    "-s",
+    "--sleep",
+    type=click.FloatRange(0, 86400),
+    default=0.0,
+    metavar="SECONDS",
+    help="The wait between runs.",
 )
 @click.option(
     "-b", "--userbuffer_mode", "buffer", metavar="MODE", help="float, ub_float, ub_tf8 or ub_tf16 alone."

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.option(
     "--resume", is_flag=True, help="Finish the last suite of this file. No finished cell runs again."
 )
-@click.option("--select", multiple=True, metavar="rack=b", help="Only the suite's boards with these labels.")
+@suites.select_option
 @suites.parallel_option
 @suites.baseline_options
 @output_options

@@ -3,9 +3,9 @@ from typing import Any
 
 import click
 
-from ranon.cli.options import debug_option, take_board_options
-from ranon.cli.selection import chosen_boards
-from ranon.cli.watching import watch_options
+from ranon.cli.options import board_options, debug_option, take_board_options
+from ranon.cli.selection import chosen_boards, select_option
+from ranon.cli.times import interval_option
 from ranon.records.errors import LAB_FAULT, UsageError
 
 _STATUS_EVERY_S = 1.0
@@ -13,7 +13,9 @@ _STATUS_EVERY_S = 1.0
 
 @click.command("top", short_help="Watch boards live, full screen.")
 @click.argument("boards", metavar="[BOARD]...", nargs=-1)
-@watch_options("1s")
+@select_option
+@interval_option
+@board_options
 @debug_option
 def command(boards: tuple[str, ...], select: tuple[str, ...], interval: float, **options: Any) -> int:
     """Show these boards, or the whole inventory, live: their activity, who holds them and what runs there."""

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ranon.cli.console import print_error, print_json, show
-from ranon.cli.options import output_options, take_board_options
-from ranon.cli.selection import chosen_boards
-from ranon.cli.watching import seconds, watch_options
+from ranon.cli.options import board_options, output_options, take_board_options
+from ranon.cli.selection import chosen_boards, select_option
+from ranon.cli.times import interval_option, seconds
 from ranon.records.errors import INTERRUPTED, RanonError, worst_status
 
 if TYPE_CHECKING:
@@ -33,18 +33,20 @@ class _WithCommand(click.Command):
     "--for", "duration", metavar="10s", callback=seconds, help="End after this long. Default: never."
 )
 @click.option(
-    "--expect-active", multiple=True, metavar="DEVICE", help="Fail unless DEVICE is seen working. Repeatable."
+    "--expect-active", multiple=True, metavar="D", help="Fail unless this device is seen working. Repeatable."
 )
-@watch_options("1s")
+@select_option
+@interval_option
 @click.option(
     "--slow-interval",
     default="1s",
-    metavar="TIME",
+    metavar="1s",
     show_default=True,
     callback=seconds,
     help="The time between readings of CPU, memory, clocks and power, where it is longer than --interval.",
 )
 @click.option("--csv", "as_csv", is_flag=True, help="Print a row for each reading.")
+@board_options
 @output_options
 def command(as_json: bool, as_csv: bool, argv: tuple[str, ...], **options: Any) -> int:
     """Stream accelerator activity, CPU, memory, clocks, power and temperature, then sum them up.

@@ -1,0 +1,67 @@
+"""All the commands side by side: they spell the same things the same way."""
+
+import re
+
+import click
+import pytest
+
+from ranon.cli.main import ranon
+from ranon.records.board import BOARD_OPTIONS
+from ranon.runtimes.registry import all_runtimes
+from tests.support.stored import invoke, store_run
+
+
+def commands_under(group, path=()):
+    for name in group.list_commands(click.Context(group)):
+        command = group.get_command(click.Context(group), name)
+        if isinstance(command, click.Group):
+            yield from commands_under(command, (*path, name))
+        else:
+            yield " ".join((*path, name)), command
+
+
+COMMANDS = dict(commands_under(ranon))
+OPTIONS = {
+    name: {flag: one for one in command.params if isinstance(one, click.Option) for flag in one.opts}
+    for name, command in COMMANDS.items()
+}
+
+
+def lacking(flag):
+    return {name for name, options in OPTIONS.items() if flag not in options}
+
+
+def test_every_command_takes_debug_and_each_that_has_a_result_takes_json():
+    assert lacking("--debug") == set()
+    assert lacking("--json") == {"completion", "exporter", "lab worker", "top"}
+
+
+def test_options_come_in_whole_sets():
+    for name in BOARD_OPTIONS:
+        assert lacking(f"--{name}") == lacking("--via"), name
+    assert lacking("--output") - lacking("-o") == {"snpe-bench"}  # Its -o is snpe_bench.py's.
+
+
+def test_every_option_is_explained_and_shows_what_to_type():
+    for name, options in OPTIONS.items():
+        for flag, option in options.items():
+            shown, _ = option.get_help_record(click.Context(COMMANDS[name]))
+            assert re.fullmatch(r"(?!Default).+[.:/]", option.help or ""), (name, flag)
+            assert not re.search("INTEGER|FLOAT|RANGE|TIME", shown), (name, flag)
+
+
+@pytest.mark.parametrize("group", ["", "board", "lab", "runs"])
+def test_no_summary_is_cut_short(group):
+    assert "..." not in invoke(*group.split(), "--help").stdout.partition("Commands:\n")[2]
+
+
+def test_the_help_names_every_runtime_that_can_be_asked_for():
+    named = set(re.findall(r"\w+", OPTIONS["run"]["--runtime"].help))
+    assert {runtime.name for runtime in all_runtimes() if not runtime.simulates} <= named
+
+
+def test_report_names_its_files_in_json(tmp_path):
+    run, file = store_run().id, tmp_path / "runs.csv"
+    assert invoke("report", run, "--csv", file, "--json").record == {"format": "csv", "path": str(file)}
+    assert run in file.read_text()
+    invoke("report", run, "--csv", "-", "--json", status=2)
