@@ -31,7 +31,9 @@ CHANNELS = [
 
 def invoke(*arguments, status=0, stdin=None):
     """Fails the test unless the exit status is `status`. None accepts any."""
-    done = CliRunner().invoke(ranon, list(map(str, arguments)), stdin, standalone_mode=False, obj={})
+    done = CliRunner().invoke(
+        ranon, list(map(str, arguments)), stdin, standalone_mode=False, obj={"debug": False}
+    )
     if isinstance(done.exception, RanonError):
         finished = Finished(done.exception.exit_status, done.stdout, done.stderr + str(done.exception))
     elif done.exception:

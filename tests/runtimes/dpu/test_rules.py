@@ -37,7 +37,12 @@ def resize(mode):
         ("Resize", resize("nearest"), [], []),
         ("Resize", resize("linear"), ["upsample"], ["upsample"]),
         ("HardSigmoid", {"alpha": 1 / 6}, ["hard-sigmoid"], []),
-        ("Clip", {"constants": [np.float32(0), np.finfo(np.float32).max]}, [], []),
+        (
+            "Clip",
+            {"constants": [np.float32(0), np.finfo(np.float32).max]},
+            ["fused-activation"],
+            ["fused-activation"],
+        ),
         ("Sigmoid", {}, ["activations"], ["activations"]),
         ("Softmax", {}, ["softmax"], ["softmax"]),
         ("Add", {"live": [(1, 8, 16, 16)]}, [], []),
