@@ -103,6 +103,27 @@ def test_vai_c_reasons():
     assert [explained(counts.format(number)).verdict for number in (0, 1)] == ["none", "unproven"]
 
 
+def test_glogs_prefix_stays_out_of_the_reasons():
+    logged = VAI_C.replace("[UNILOG]", "I20310102 03:04:05.060708   116 pass_manager.cpp:489] [UNILOG]")
+    assert explained(logged).placement == explained(VAI_C).placement
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        ("[   71.654444] xlnx-dpu 8f000000.dpuczdx8g: cu[1] timeout", "dpu-hung"),
+        (
+            "F0102 03:04:05.060708  913 dpu_controller_dnndk.cpp:190] "
+            "Check failed: retval == 0 (-1 vs. 0) run dpu failed.",
+            "dpu-runtime-error",
+        ),
+        ("F0102 03:04:05.060708   913 dpu_runner.cpp:9] Check failed: odd", "dpu-runtime-error"),
+    ],
+)
+def test_errors_of_the_vivado_flow_and_with_a_padded_thread_id(text, code):
+    assert explained(text + "\n").findings[0].code == code
+
+
 @pytest.mark.parametrize("text", [SPLIT, OLD, VAI_C], ids=["dnnc", "old", "vai_c"])
 def test_pastes_and_cuts(text):
     assert_reads_alike_when_pasted(text)

@@ -94,6 +94,13 @@ def test_the_seven_causes_come_in_order_whatever_the_order_of_the_files(together
         ),
         ("regression", {"quantization": 2}, {}, ["soft-task"]),
         ("classification", {"quantization": 1}, {}, ["quantization-setting"]),
+        ("classification", {"model_name": "CLS_9k"}, {}, []),
+        ("classification", {"model_name": "CLS_9k", "enable": False}, {}, ["quantization-setting"]),
+        ("classification", {"model_name": "NAS_m", "nas_enabled": True}, {}, ["quantization-setting"]),
+        ("classification", {"model_name": "mine"}, {"model_path": "m.onnx"}, ["quantization-setting"]),
+        ("forecasting", {"model_name": "FCST_9k"}, {}, ["soft-task", "quantization-setting"]),
+        ("regression", {"quantization": 2}, {"target": "c, ti-npu type=hard"}, []),
+        ("classification", {"quantization": 2}, {"target": "c, ti-npu type=soft"}, ["soft-build"]),
         ("classification", None, {"quantization": 2}, ["ignored-key", "quantization-setting"]),
         (
             "classification",
@@ -143,11 +150,19 @@ def test_only_the_symbols_settle_a_dense_layer(together):
 def test_files_of_different_builds_prove_nothing(together):
     log = report([*QUANTIZER, "GCONV", "GCONV"])
     assert together(log).verdict == "full"
-    for other in (listing(["tvmgen_net_ti_npu_convolveNHWC_0", "GCONV_INS"]), header([], [], hard=False)):
-        assert (together(log, other).verdict, causes(together(log, other))[0]) == (
+    one, two = ["tvmgen_net_ti_npu_convolveNHWC_0", "GCONV_INS"], ["tvmgen_net_ti_npu_convolveNHWC_1"]
+    with_dense = listing([*one, *two, "tvmgen_net_ti_npu_fullyConnected_2"], ["TINIE_fullyConnected"])
+    assert together(log, listing([*one, *two])).verdict == "full"
+    for other in (listing(one), with_dense, header([], [], hard=False)):
+        assert (together(log, other).verdict, causes(together(log, other))[-1]) == (
             "unproven",
             "files-disagree",
         )
+
+
+def test_a_library_with_no_microcode_says_what_would_show_why(together):
+    said = together(listing([]), header([], [], hard=True))
+    assert (said.verdict, causes(said)) == ("none", ["no-microcode"])
 
 
 def test_a_mark_in_a_soft_report_is_a_cpu_routine():

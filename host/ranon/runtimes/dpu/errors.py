@@ -72,6 +72,15 @@ _VART = (
         "lab",
     ),
     KnownError(r"cu timeout! device_core_idx (?P<core>\d+)", kinds.HUNG, "DPU core {core} timed out.", "lab"),
+    # The Vivado flow's driver, and VART above it, which does not pass on the driver's reason.
+    KnownError(r"dpu\S* \S+: cu\[(?P<core>\d+)\] timeout", kinds.HUNG, "DPU core {core} timed out.", "lab"),
+    KnownError(
+        r"Check failed: retval == 0[^\n]{0,40} run dpu failed",
+        kinds.RUNTIME_ERROR,
+        "The DPU's driver did not finish a job.",
+        "lab",
+        "`dmesg` has its reason. After `cu[0] timeout`, check the DPU's interrupt, clocks and power supply.",
+    ),
     KnownError(
         r"fingerprint check failure", kinds.FINGERPRINT_MISMATCH, "The model's fingerprint is not the DPU's."
     ),
@@ -90,7 +99,7 @@ _VART = (
 )
 # glog's fatal line. Many libraries use glog, so alone it does not show that a log is VART's.
 _FATAL = KnownError(
-    r"(?m)^F\d{4,8} [\d:.]+ \d+ \S+\] (?P<said>[^\n]{1,400})", kinds.RUNTIME_ERROR, "VART says: {said}."
+    r"(?m)^F\d{4,8} [\d:.]+ +\d+ \S+\] (?P<said>[^\n]{1,400})", kinds.RUNTIME_ERROR, "VART says: {said}."
 )
 _COMPILERS = (
     KnownError(

@@ -18,7 +18,7 @@ from ranon.runtimes.dpu.preflight import cpu_mismatch
 from ranon.runtimes.known_errors import Problem
 from ranon.runtimes.readers import Account, Reader
 
-_ERROR_SIGNS = ("[DNNDK]", "fingerprint", "u timeout!", "libvart", ".xclbin", "DPU")
+_ERROR_SIGNS = ("[DNNDK]", "fingerprint", "u timeout!", "] timeout", "libvart", ".xclbin", "DPU")
 _VART_SOURCE = re.compile(r"(?m)^F\d{4}[^\n]{0,40} (?:dpu_|xrt_|graph_runner)\w*\.cpp:\d+\]")
 
 

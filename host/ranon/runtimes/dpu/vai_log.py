@@ -11,6 +11,8 @@ _ASSIGNED = re.compile(
 )
 _COUNTS = re.compile(r"Total device subgraph number (\d{1,5}), DPU subgraph number (\d{1,5})(?!\d)")
 _GRAPH = re.compile(r"Graph name: (.*?), with op num: (\d+)")
+# With glog's output on, as under the PyTorch inspector, each line begins with its time and its source.
+_GLOG_PREFIX = re.compile(r"(?m)^[IWEF]\d{4,8} [\d:.]+ +\d+ \S+\] (?=\[UNILOG\])")
 _WARNING = "[WARNING]"
 
 
@@ -43,7 +45,7 @@ def _reason(rest: str, before: str, name: str) -> str | None:
 
 
 def read_vai_log(text: str) -> VaiLog:
-    entries = text.split("[UNILOG]")
+    entries = _GLOG_PREFIX.sub("", text).split("[UNILOG]")
     ops = {
         match[1]: CpuOp(name=match[1], type=match[2], reason=_reason(match[3], before, match[1]))
         for before, entry in zip(["", *entries], entries, strict=False)

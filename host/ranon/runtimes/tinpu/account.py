@@ -52,7 +52,7 @@ def _facts(files: Files) -> dict[str, Any]:
         facts |= _library_facts(files.library)
     if config := files.config:
         facts |= {"target_device": config.device, "task": config.task, "preset": config.effective_preset}
-        facts["quantization"] = config.quantization or "0"
+        facts["quantization"] = config.effective_quantization
     return facts | (files.model.facts if files.model else {})
 
 

@@ -22,6 +22,8 @@ def _task_cause(files: Files) -> Iterator[Finding]:
     config, log = files.config, files.log
     if (config and config.effective_preset != DEFAULT_PRESET) or (not config and files.hard):
         return
+    if config and config.target and "type=soft" not in config.target:
+        return
     task = (config and config.task) or (log and log.task) or ""
     version = log.version if log else None
     if "forecasting" in task:
@@ -41,8 +43,8 @@ def _config_causes(config: Config) -> Iterator[Finding]:
     if config.preset and config.preset not in PRESETS:
         message = f"There is no preset {config.preset}, so {DEFAULT_PRESET} is used."
         yield findings.IGNORED_KEY(message, nearest(config.preset, list(PRESETS)))
-    if config.quantization not in ("2", "2.0"):
-        state = "is absent, and so 0" if config.quantization is None else f"is {config.quantization}"
+    if (level := config.effective_quantization) not in ("2", "2.0"):
+        state = f"is absent, and so {level}" if config.quantization is None else f"is {level}"
         yield findings.QUANTIZATION_SETTING(
             f"training.quantization {state}. Unless it is 2, type=hard silently becomes type=soft."
         )
@@ -137,9 +139,12 @@ def _other_rules(files: Files) -> list[Finding]:
 
 def causes_of(files: Files) -> list[Finding]:
     found = [*_task_cause(files), *(_config_causes(files.config) if files.config else ())]
-    if files.hard is False and not (files.config and found):
+    asks_for_soft = files.hard is None and files.config and "type=soft" in (files.config.target or "")
+    if (files.hard is False or asks_for_soft) and not (files.config and found):
         found.append(findings.SOFT_BUILD("The build is type=soft, so nothing was offered to the NPU."))
     found += [*_form_cause(files), *_dense_causes(files), *_refusals(files), *_other_rules(files)]
+    if not found and files.library and files.library.is_whole and not files.library.microcode:
+        found.append(findings.NO_MICROCODE("No layer in mod.a has microcode for the NPU."))
     if files.disagreement:
         found.append(findings.FILES_DISAGREE(files.disagreement))
     return found

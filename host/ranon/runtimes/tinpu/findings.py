@@ -64,6 +64,12 @@ LAYER_REFUSED = FindingKind(
     "TI's compiler matched a layer, and the NPU does not take its shape.",
     "`ranon check MODEL --target f28p55` names the layer and the limit.",
 )
+NO_MICROCODE = FindingKind(
+    "tinpu-no-microcode",
+    "warning",
+    "mod.a holds nothing for the NPU, and these files do not show why.",
+    "Give `ranon explain` the compiler's log, the ModelMaker YAML and the ONNX model too.",
+)
 FILES_DISAGREE = FindingKind(
     "tinpu-files-disagree",
     "warning",

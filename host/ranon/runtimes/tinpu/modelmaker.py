@@ -24,12 +24,22 @@ class Config:
     device: str | None
     task: str | None
     preset: str | None
+    target: str | None  # It overrides the preset's. ModelMaker's own run.yaml has it.
     quantization: str | None
+    trains_zoo_model: bool  # Such a model brings a default for `quantization`.
     ignored: list[tuple[str, int, str]]  # The key, its line, and the key that is read in its place.
 
     @property
     def effective_preset(self) -> str:
         return self.preset if self.preset and self.preset in PRESETS else DEFAULT_PRESET
+
+    @property
+    def effective_quantization(self) -> str:
+        if self.quantization is not None:
+            return self.quantization
+        if not self.trains_zoo_model:
+            return "0"
+        return "1" if "forecasting" in (self.task or "") else "2"
 
 
 def is_config(text: str) -> bool:
@@ -51,12 +61,18 @@ def read_config(text: str, name: str) -> Config:
         value = section(title).get(key)
         return None if value is None else str(value)
 
+    def is_on(key: str, default: str) -> bool:
+        return (setting("training", key) or default).lower() not in ("false", "no", "off", "0")
+
+    trains = is_on("enable", "true") and not setting("compilation", "model_path")
     return Config(
         name=name,
         device=setting("common", "target_device"),
         task=setting("common", "task_type"),
         preset=setting("compilation", "compile_preset_name"),
+        target=setting("compilation", "target"),
         quantization=setting("training", "quantization"),
+        trains_zoo_model=trains and bool(setting("training", "model_name")) and not is_on("nas_enabled", "no"),
         ignored=[
             (f"{title}.{key}", tree.lines[title, key], right)
             for (title, key), right in _MISPLACED.items()

@@ -64,6 +64,9 @@ class Files:
             marked = sum(marked for _, marked in log.steps)
             if marked > len(self.routines) or (library.microcode and not marked):
                 return f"The log marks {marked} layers as offloaded, and mod.a has {len(self.routines)}."
+            are_dense = {name == "FC" for name, marked in log.steps if marked}
+            if stray := [one for one in self.routines if (one.op == "fullyConnected") not in are_dense]:
+                return f"mod.a has a {stray[0].op} layer, and the log marks none of its kind."
         return None
 
 
