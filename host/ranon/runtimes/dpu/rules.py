@@ -1,13 +1,12 @@
 """Which ONNX operators a DPUCZDX8G takes, by its size, its features and its generation."""
 
 import math
-from collections.abc import Callable
 
 from ranon.graphs.rules import limits
-from ranon.graphs.rules.graph import Node, shape_text
 from ranon.graphs.rules.limits import every, within
-from ranon.graphs.rules.table import CONVERSION_OPS, Effect, Rule, Table, Test
-from ranon.runtimes.dpu.config import CHANNELS, FEATURES, DpuConfig
+from ranon.graphs.rules.table import Effect, Rule, Table
+from ranon.runtimes.dpu import dpu_limits
+from ranon.runtimes.dpu.config import CHANNELS, DpuConfig
 
 _ELF = "https://www.xilinx.com/html_docs/vitis_ai/1_2/dau1565107081597.html"
 _XMODEL = "https://docs.amd.com/r/1.4.1-English/ug1414-vitis-ai/Currently-Supported-Operators"
@@ -19,100 +18,12 @@ _PYXIR = (
     "ultra96_op_support.py"
 )
 _POOLS, _AVERAGES = "MaxPool AveragePool", "AveragePool GlobalAveragePool"
-_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-_SLOPES = (0.1, 26 / 256)
 _BANK_DEPTH = 2048
-
-
-def _if(applies: Callable[[Node], bool], test: Test) -> Test:
-    return lambda node: test(node) if applies(node) else None
-
-
-def _is_plain(node: Node) -> bool:
-    return not limits.is_depthwise(node)
-
-
-def _producer(node: Node) -> Node | None:
-    """The layer that an activation is fused into, looking through what the compiler folds."""
-    before = node.before()
-    while before and (before.op in (*CONVERSION_OPS, "BatchNormalization") or _adds_bias(before)):
-        before = before.before()
-    return before
-
-
-def _adds_bias(node: Node) -> bool:
-    return node.op == "Add" and node.input(1).constant
-
-
-def _after_depthwise(node: Node) -> bool:
-    before = _producer(node)
-    return before is not None and limits.is_depthwise(before)
-
-
-def _follows_weights(node: Node) -> str | None:
-    before = _producer(node)
-    return None if before and before.op in _WEIGHTED else f"it follows {before.op if before else 'the input'}"
-
-
-def _needs(dpu: DpuConfig, feature: str) -> Test:
-    return lambda node: None if dpu.features.get(feature, True) else f"this DPU has no {FEATURES[feature]}"
-
-
-def _padding(node: Node) -> str | None:
-    pads, spans = limits.pads(node), limits.spans(node) * 2
-    fits = all(pad < span for pad, span in zip(pads, spans, strict=True))
-    return None if fits else f"the padding is {shape_text(pads)}"
-
-
-def _dilation(node: Node) -> str | None:
-    both = max(limits.dilations(node)) > 1 and max(limits.strides(node)) > 1
-    return f"it is dilated, with a stride of {shape_text(limits.strides(node))}" if both else None
-
-
-def _groups(node: Node) -> str | None:
-    return f"it has {limits.groups(node)} groups" if limits.groups(node) > 1 and _is_plain(node) else None
-
-
-def _relu6(node: Node) -> str | None:
-    low, high = limits.clip_bounds(node)
-    return None if low == 0 and high in (6, math.inf) else f"it clips to {low:g} and {high:g}"
-
-
-def _slope(node: Node) -> str | None:
-    slope = node.attribute("alpha", 0.01)
-    return (
-        None if any(math.isclose(slope, one, rel_tol=1e-4) for one in _SLOPES) else f"the slope is {slope:g}"
-    )
-
-
-def _nearest(node: Node) -> str | None:
-    mode, scales = node.attribute("mode", "nearest"), limits.resize_scales(node)
-    if mode != "nearest":
-        return f"its mode is {mode}"
-    return (
-        None if all(scale >= 1 and scale % 1 == 0 for scale in scales) else "its scale is not a whole number"
-    )
-
-
-def _square(node: Node) -> str | None:
-    kernel = limits.kernel(node)
-    return None if len(set(kernel)) == 1 and 2 <= kernel[0] <= 8 else f"the window is {shape_text(kernel)}"
-
-
-def _same_shapes(node: Node) -> str | None:
-    live = [tensor.dims for tensor in node.reads if not tensor.constant]
-    if len(live) == 1:
-        return _follows_weights(node)
-    return None if len(set(live)) == 1 else f"it broadcasts {' and '.join(map(shape_text, live))}"
-
-
-def _channel_axis(node: Node) -> str | None:
-    return None if limits.axis(node) == 1 else f"it joins along axis {limits.axis(node)}"
 
 
 def _convolutions(dpu: DpuConfig, channels: int, is_elf: bool) -> list[Rule]:
     most, stride, source = 256 * channels, 4 if is_elf else 8, _ELF if is_elf else _XMODEL
-    narrow = _is_plain if dpu.isa == 1 else lambda node: True
+    narrow = dpu_limits.is_plain if dpu.isa == 1 else lambda node: True
     window = every(
         within("the kernel", limits.kernel, 1, 16), within("the stride", limits.strides, 1, stride)
     )
@@ -122,10 +33,21 @@ def _convolutions(dpu: DpuConfig, channels: int, is_elf: bool) -> list[Rule]:
             "Conv",
             f"A convolution is 2-D with fixed weights, a kernel of 1 to 16 and a stride of 1 to {stride}.",
             source,
-            every(limits.two_dimensional, limits.constant_inputs("its kernel", 1), _if(narrow, window)),
+            every(
+                limits.two_dimensional,
+                limits.constant_inputs("its kernel", 1),
+                dpu_limits.only_if(narrow, window),
+            ),
             "Split it into smaller convolutions.",
         ),
-        Rule("conv-padding", "Conv", "Padding is smaller than the kernel.", source, _padding, "Pad less."),
+        Rule(
+            "conv-padding",
+            "Conv",
+            "Padding is smaller than the kernel.",
+            source,
+            dpu_limits.padding,
+            "Pad less.",
+        ),
         Rule(
             "conv-channels",
             "Conv",
@@ -147,7 +69,7 @@ def _convolutions(dpu: DpuConfig, channels: int, is_elf: bool) -> list[Rule]:
             "Conv",
             "A convolution has one group, or is depthwise.",
             _XMODEL,
-            _groups,
+            dpu_limits.groups,
             "Split it into one convolution a group, and concatenate them.",
             "fallback" if is_elf else "disputed",
         ),
@@ -156,7 +78,7 @@ def _convolutions(dpu: DpuConfig, channels: int, is_elf: bool) -> list[Rule]:
             "Conv",
             "A depthwise convolution needs the DPU's option for it.",
             _PG338,
-            _if(limits.is_depthwise, _needs(dpu, "depthwise")),
+            dpu_limits.only_if(limits.is_depthwise, dpu_limits.needs(dpu, "depthwise")),
             "Build the DPU with depthwise convolution.",
         ),
         Rule(
@@ -186,7 +108,10 @@ def _convolutions(dpu: DpuConfig, channels: int, is_elf: bool) -> list[Rule]:
     ]
     if is_elf:
         text = "A dilated convolution has a stride of 1."
-        return [*rules, Rule("conv-dilation", "Conv", text, _ELF, _dilation, "Stride in a layer of its own.")]
+        return [
+            *rules,
+            Rule("conv-dilation", "Conv", text, _ELF, dpu_limits.dilation, "Stride in a layer of its own."),
+        ]
     depth = within(
         "that product",
         lambda node: math.prod(limits.kernel(node)) * math.ceil(limits.input_channels(node) / channels),
@@ -195,7 +120,10 @@ def _convolutions(dpu: DpuConfig, channels: int, is_elf: bool) -> list[Rule]:
     )
     text = f"The kernel's area times its input channels, in groups of {channels}, is at most {_BANK_DEPTH}."
     fix = "Use a smaller kernel, or fewer input channels."
-    return [*rules, Rule("conv-weights", "Conv", text, _XMODEL, _if(_is_plain, depth), fix)]
+    return [
+        *rules,
+        Rule("conv-weights", "Conv", text, _XMODEL, dpu_limits.only_if(dpu_limits.is_plain, depth), fix),
+    ]
 
 
 def _pools(dpu: DpuConfig) -> list[Rule]:
@@ -207,7 +135,7 @@ def _pools(dpu: DpuConfig) -> list[Rule]:
             within("the padding above and to the left", lambda node: limits.pads(node)[:2], 0, 15),
         )
         text = "Pools and depthwise convolutions have windows and strides of 1 to 256, and pad by at most 15."
-        test = _if(lambda node: node.op != "Conv" or limits.is_depthwise(node), window)
+        test = dpu_limits.only_if(lambda node: node.op != "Conv" or limits.is_depthwise(node), window)
         return [
             Rule(
                 "pool-window",
@@ -237,7 +165,7 @@ def _pools(dpu: DpuConfig) -> list[Rule]:
             _AVERAGES,
             "Average pooling needs the DPU's option for it.",
             _PG338,
-            _needs(dpu, "average_pool"),
+            dpu_limits.needs(dpu, "average_pool"),
             "Build the DPU with average pooling.",
         ),
         Rule(
@@ -245,7 +173,7 @@ def _pools(dpu: DpuConfig) -> list[Rule]:
             _AVERAGES,
             "An average pool's window is a square of 2 to 8.",
             _ELF,
-            _square,
+            dpu_limits.square,
             "Pool in two steps.",
             "disputed",
         ),
@@ -264,7 +192,7 @@ def _activations(dpu: DpuConfig) -> list[Rule]:
             "Clip",
             "A clip is ReLU6, and needs the DPU's option for it.",
             _PG338,
-            every(_relu6, _needs(dpu, "relu6")),
+            every(dpu_limits.relu6, dpu_limits.needs(dpu, "relu6")),
             "Use ReLU.",
         ),
         Rule(
@@ -272,7 +200,7 @@ def _activations(dpu: DpuConfig) -> list[Rule]:
             "LeakyRelu",
             "LeakyReLU needs the DPU's option for it, and has a slope of 0.1, computed as 26/256.",
             _PG338,
-            every(_needs(dpu, "leaky_relu"), _slope),
+            every(dpu_limits.needs(dpu, "leaky_relu"), dpu_limits.slope),
             "Train with a slope of 0.1015625, and build the DPU with LeakyReLU.",
         ),
         Rule(
@@ -280,7 +208,7 @@ def _activations(dpu: DpuConfig) -> list[Rule]:
             "LeakyRelu Clip",
             "LeakyReLU and ReLU6 come straight after a convolution or a dense layer.",
             _ISA1,
-            _follows_weights,
+            dpu_limits.follows_weights,
             "Use ReLU there.",
             "disputed",
         ),
@@ -289,7 +217,9 @@ def _activations(dpu: DpuConfig) -> list[Rule]:
             "LeakyRelu",
             "Only ReLU and ReLU6 follow a depthwise convolution, unless bit 29 of the fingerprint is set.",
             _ISA1,
-            lambda node: "it follows one" if _after_depthwise(node) and not leaky_depthwise else None,
+            lambda node: (
+                "it follows one" if dpu_limits.after_depthwise(node) and not leaky_depthwise else None
+            ),
             "Use ReLU or ReLU6 there.",
             unfused,
         ),
@@ -298,7 +228,7 @@ def _activations(dpu: DpuConfig) -> list[Rule]:
             hard,
             "Hard sigmoid, with a slope of 1/6, and hard swish need ISA1 (Vitis AI 2.5).",
             _ISA1,
-            _hard_slope if dpu.isa == 1 else limits.never,
+            dpu_limits.hard_slope if dpu.isa == 1 else limits.never,
             "Use ReLU6.",
         ),
         Rule(
@@ -320,11 +250,6 @@ def _activations(dpu: DpuConfig) -> list[Rule]:
     ]
 
 
-def _hard_slope(node: Node) -> str | None:
-    slope = node.attribute("alpha", 0.2) if node.op == "HardSigmoid" else 1 / 6
-    return None if math.isclose(slope, 1 / 6, rel_tol=1e-3) else f"the slope is {slope:g}"
-
-
 def dpu_table(dpu: DpuConfig, *, is_elf: bool) -> Table:
     """`is_elf`: for dnnc and vai_c 1.x, whose limits are the tighter."""
     others = [
@@ -342,7 +267,7 @@ def dpu_table(dpu: DpuConfig, *, is_elf: bool) -> Table:
             "Add" if is_elf else "Add Mul",
             "Both sides have one shape, or it is a constant that folds into the layer before.",
             _ELF if is_elf else _ISA1,
-            _same_shapes,
+            dpu_limits.same_shapes,
             "Fold constants into a convolution.",
             "disputed",
         ),
@@ -351,7 +276,7 @@ def dpu_table(dpu: DpuConfig, *, is_elf: bool) -> Table:
             "BatchNormalization",
             "Batch normalization is folded into the convolution or dense layer before it.",
             _ELF,
-            _follows_weights,
+            dpu_limits.follows_weights,
             "Move it straight after the convolution.",
             "disputed",
         ),
@@ -360,7 +285,7 @@ def dpu_table(dpu: DpuConfig, *, is_elf: bool) -> Table:
             "Concat",
             "Tensors are joined along their channels.",
             _ELF,
-            _channel_axis,
+            dpu_limits.channel_axis,
             "Join them in your application.",
             "disputed",
         ),
@@ -369,7 +294,7 @@ def dpu_table(dpu: DpuConfig, *, is_elf: bool) -> Table:
             "Resize Upsample",
             "Upsampling is by nearest neighbour, and by a whole factor.",
             _PYXIR,
-            _nearest,
+            dpu_limits.nearest,
             "Use nearest upsampling, or a deconvolution.",
             "fallback" if is_elf else "disputed",
         ),
