@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 
 from ranon.judge import watch_findings as kinds
 from ranon.judge.activity import Witness, judge_witnesses
+from ranon.judge.job_queue import JobQueue
 from ranon.judge.series import Digest, UnknownError
-from ranon.records.errors import FINE, MODEL_FAULT, UNPROVEN, worst_status
+from ranon.records.errors import FINE, LAB_FAULT, MODEL_FAULT, UNPROVEN, worst_status
 from ranon.records.result import Activity, Spread
-from ranon.records.sensor import CUMULATIVE, JOB_MEMORY, Channel
+from ranon.records.sensor import CUMULATIVE, JOB_MEMORY, JOBS_FINISHED, JOBS_SCHEDULED, Channel
 from ranon.records.units import counted
 from ranon.records.watch import CommandEnd, Row, WatchedDevice, WatchSummary
 
@@ -70,6 +71,7 @@ class Tally:
         self._time: float | None = None
         self._step_s = 0.0
         self._ever_unknown: dict[str, str] = {}
+        self._queues: dict[str, JobQueue] = {}
 
     def add_devices(self, devices: Iterable[str]) -> None:
         self._devices.update(devices)
@@ -77,6 +79,8 @@ class Tally:
     def set_channels(self, channels: Sequence[Channel]) -> None:
         for channel in channels:
             self.tracks.setdefault(channel.name, Track(channel)).channel.error = channel.error
+            if channel.device and channel.name == f"{channel.device}.{JOBS_SCHEDULED}":
+                self._queues.setdefault(channel.device, JobQueue())
         self.columns = [self.tracks[channel.name] for channel in channels]
 
     def add(self, row: Row, *, is_last: bool = False) -> bool:
@@ -93,9 +97,21 @@ class Tally:
                     self._note(track, time, is_sample)
                 elif self._phase == "baseline" and track.whole.before:
                     track.whole.before.add(time, raw)
+        if self._queues:
+            self._follow_queues(time, row)
         if watching:
             self.samples, self.duration_s = self.samples + is_sample, self.duration_s + self._step_s
         return is_sample
+
+    def _follow_queues(self, time: float, row: Row) -> None:
+        """Only two counts of the same moment can be held against each other."""
+        fresh = {
+            t.channel.name: raw for t, raw in zip(self.columns, row[1:], strict=True) if raw is not False
+        }
+        for device, queue in self._queues.items():
+            scheduled, finished = (fresh.get(f"{device}.{name}") for name in (JOBS_SCHEDULED, JOBS_FINISHED))
+            if scheduled is not None and finished is not None:
+                queue.add(time, scheduled, finished)
 
     def _note(self, track: Track, time: float, is_sample: bool) -> None:
         if is_sample or track.step_s >= self._interval_s / 2:  # A slow channel has a longer step of its own.
@@ -133,7 +149,7 @@ class Tally:
             **activity.model_dump(), active_s=(share or 0.0) * self.duration_s if known else None
         )
 
-    def summary(self, board: str, *, simulated: bool) -> WatchSummary:
+    def summary(self, board: str, *, simulated: bool, command_ended: bool = False) -> WatchSummary:
         activity = judge_witnesses([t.whole for t in self.tracks.values()], self.duration_s, self._devices)
         # The command's memory reads 0 once it has ended, so only its peak is given.
         spreads = {name: track.spread() for name, track in self.tracks.items() if name != JOB_MEMORY}
@@ -148,6 +164,9 @@ class Tally:
             unknown=self._ever_unknown,
             channels=[track.channel for track in self.tracks.values()],
         )
+        for device, queue in self._queues.items():
+            if proof := queue.hang(command_ended=command_ended):
+                summary.findings.append(kinds.DEVICE_HUNG(f"{device} of {board} is hung: {proof}."))
         if self.interruptions:
             times = counted(self.interruptions, "time")
             summary.findings.append(kinds.WATCH_INTERRUPTED(f"The link to {board} was lost {times}."))
@@ -177,6 +196,7 @@ def _judge_command(summary: WatchSummary, end: CommandEnd) -> int:
 def judge_watch(summary: WatchSummary, end: CommandEnd | None, expected: Iterable[str]) -> None:
     """Adds the command's end and the gate to `summary`."""
     statuses = [_judge_command(summary, end)] if end else []
+    statuses += [LAB_FAULT for finding in summary.findings if finding.code == kinds.DEVICE_HUNG.code]
     for device in expected:
         activity = summary.activity[device]
         if activity.state == "idle":

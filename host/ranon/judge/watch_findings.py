@@ -11,6 +11,12 @@ DEVICE_STAYED_IDLE = FindingKind(
     "A device named by `--expect-active` did no work.",
     "The program may have fallen back to another device. `ranon explain` reads its log.",
 )
+DEVICE_HUNG = FindingKind(
+    "device-hung",
+    "error",
+    "During a watch, a device was given jobs that it never finished.",
+    "Check that its interrupt is wired as the device tree says, and its clocks and power supply. Then reboot.",
+)
 ACTIVITY_UNPROVEN = FindingKind(
     "activity-unproven",
     "error",

@@ -40,6 +40,8 @@ RATE_UNITS: dict[Quantity, str] = {
 
 # Channels that the judge knows by name. It also knows the prefixes `temperature.`, `throttle.` and `clock_limit.`.
 BOARD_CPU, FREE_MEMORY, JOB_CPU, JOB_MEMORY = "cpu.busy_time", "memory.available", "job.cpu_time", "job.rss"
+# After a device's name and a dot. A watch holds the two against each other.
+JOBS_SCHEDULED, JOBS_FINISHED = "jobs_scheduled", "jobs_finished"
 
 
 class Sensor(UserRecord):

@@ -139,7 +139,8 @@ class Watch:
                 )
                 continue
             if feed.tally.samples:
-                summary = feed.tally.summary(view.name, simulated=view.simulated)
+                ended = bool(end and end.exit_code is not None and not end.stopped)
+                summary = feed.tally.summary(view.name, simulated=view.simulated, command_ended=ended)
                 judge_watch(summary, end, self._plan.expected)
                 if view.error:
                     summary.exit_status = worst_status([summary.exit_status, view.error.exit_status])

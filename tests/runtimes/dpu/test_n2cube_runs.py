@@ -154,3 +154,11 @@ def test_doctor_describes_the_dpu(dnndk):
     report = cli.ranon("doctor", "local", *dnndk.arguments, "--json").record
     assert (report["board"]["family"], report["board"]["target"]) == ("zynq", "pynq-z2")
     assert report["accelerators"] == [{"name": "dpu", "description": "Xilinx B1152, 90 MHz", "problem": None}]
+
+
+@pytest.mark.parametrize(("finished", "status", "codes"), [(0, 3, ["device-hung"]), (2, 0, [])])
+def test_a_watch_names_a_hung_dpu(dnndk, tmp_path, finished, status, codes):
+    (tmp_path / "later").write_text(f"Core 0 schedule : 2\nCore 0 interrupt: {finished}\n")
+    command = ["mv", tmp_path / "later", dnndk.root / "proc/dpu_info"]
+    done = cli.ranon("watch", "local", *dnndk.arguments, "--json", "--", *command, status=status)
+    assert [found["code"] for found in done.records[-1]["findings"]] == codes

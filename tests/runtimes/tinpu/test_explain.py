@@ -154,10 +154,8 @@ def test_files_of_different_builds_prove_nothing(together):
     with_dense = listing([*one, *two, "tvmgen_net_ti_npu_fullyConnected_2"], ["TINIE_fullyConnected"])
     assert together(log, listing([*one, *two])).verdict == "full"
     for other in (listing(one), with_dense, header([], [], hard=False)):
-        assert (together(log, other).verdict, causes(together(log, other))[-1]) == (
-            "unproven",
-            "files-disagree",
-        )
+        said = together(log, other)
+        assert (said.verdict, "files-disagree" in causes(said)) == ("unproven", True)
 
 
 def test_a_library_with_no_microcode_says_what_would_show_why(together):

@@ -2,12 +2,12 @@
 
 from ranon.records.board import Accelerator, BoardFacts, Probe, RuntimeStatus, Survey
 from ranon.records.finding import Finding
-from ranon.records.sensor import Sensor
+from ranon.records.sensor import JOBS_FINISHED, JOBS_SCHEDULED, Sensor
 from ranon.runtimes.dpu import findings
 
 NAME, FAMILY = "dpu", "zynq"
 DEVICE_FILE, DPU_INFO = "/dev/dpu", "/proc/dpu_info"
-FINISHED, SCHEDULED = "dpu.jobs_finished", "dpu.jobs_scheduled"
+FINISHED, SCHEDULED = f"{NAME}.{JOBS_FINISHED}", f"{NAME}.{JOBS_SCHEDULED}"
 LIBRARY_FOLDER = "/usr/local/lib"
 # DNNDK installs into a folder that a login without a terminal may not have on its PATH.
 DEXPLORER = ("dexplorer", "/usr/local/bin/dexplorer")

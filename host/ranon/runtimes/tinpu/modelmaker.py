@@ -72,7 +72,9 @@ def read_config(text: str, name: str) -> Config:
         preset=setting("compilation", "compile_preset_name"),
         target=setting("compilation", "target"),
         quantization=setting("training", "quantization"),
-        trains_zoo_model=trains and bool(setting("training", "model_name")) and not is_on("nas_enabled", "no"),
+        trains_zoo_model=trains
+        and bool(setting("training", "model_name"))
+        and not is_on("nas_enabled", "no"),
         ignored=[
             (f"{title}.{key}", tree.lines[title, key], right)
             for (title, key), right in _MISPLACED.items()
