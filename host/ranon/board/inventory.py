@@ -23,7 +23,7 @@ _FORMS = "local, ssh://[user@]host[:port], adb://SERIAL, sim://TARGET or serial:
 _NAME = re.compile(r"\w[\w.+-]*")
 _LABEL = re.compile(r"\w[\w./-]*")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_SELECTOR = re.compile(rf"\s*({_LABEL.pattern})\s*(?:(!=|==?)\s*(.*?))?\s*")
+_SELECTOR = re.compile(rf"\s*({_LABEL.pattern})\s*+(?:(!=|==?)\s*+((?:.*\S)?))?\s*")
 
 
 def check_name(name: str) -> str:

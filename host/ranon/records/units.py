@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 _SECONDS = {"": 1.0, "us": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
-_QUANTITY = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*°?([a-z%]*)\s*", re.IGNORECASE)
+_QUANTITY = re.compile(r"\s*(\d++\.?\d*|\.\d+)\s*+°?([a-z%]*)\s*", re.IGNORECASE)
 
 
 def _scaled(value: object, units: dict[str, float], what: str) -> float:

@@ -10,7 +10,7 @@ from ranon.records.units import counted
 from ranon.runtimes.dpu import findings
 from ranon.runtimes.dpu.config import DpuConfig, decode_fingerprint, ram_usage
 
-_PAIR = re.compile(r"^[ \t]*([A-Za-z][\w +-]{0,40}?)[ \t]*:[ \t]*(\S[^\n]*?)[ \t]*$", re.MULTILINE)
+_PAIR = re.compile(r"^[ \t]*([A-Za-z][\w +-]{0,40}?)[ \t]*:[ \t]*(\S(?:.*\S)?)[ \t]*$", re.MULTILINE)
 _CORE_START = re.compile(r"DPU Core[ \t]*:[ \t]*#\d+")
 _SWITCHES = {
     "depthwiseconv": "depthwise",
@@ -24,7 +24,7 @@ _LISTED = {"average_pool": "avg", "leaky_relu": "leakyrelu", "relu6": "relu6", "
 _SHOW_DPU = re.compile(r"device_core_id=\d+[^\n]{0,60}?fingerprint = (0x[0-9a-fA-F]+) batch = (\d+)")
 _JSON_START = re.compile(r'\{\s*"(?:DPU IP Spec|VAI Version|kernels|subgraphs)"')
 _COUNTER = re.compile(r"Core (\d+) (schedule|interrupt) *(?:counter)?: *(\d+)")
-_INTERRUPT = re.compile(r"^ *(\d+):((?: +\d+(?= ))+) [^\n]*?(dpu_isr|zocl\S*)", re.MULTILINE)
+_INTERRUPT = re.compile(r"^ *(\d+):((?: +\d+(?= ))++) [^\n]*?(dpu_isr|zocl\S*)", re.MULTILINE)
 
 
 def _pairs(text: str) -> dict[str, str]:

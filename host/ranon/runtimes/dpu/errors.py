@@ -90,7 +90,7 @@ _VART = (
         "GraphRunner cannot run {op} on the CPU: the board has no libvart_op_imp_{op}.so.",
     ),
     KnownError(
-        r"open\((?P<path>\S+\.xclbin)\) failed",
+        r"open\((?P<path>\S{1,400}\.xclbin)\) failed",
         kinds.NO_DRIVER,
         "VART cannot open {path}, the DPU's firmware.",
         "lab",
@@ -109,7 +109,7 @@ _COMPILERS = (
         fix="Give the .hwh file of a design whose DPU IP is version 3.0 or later.",
     ),
     KnownError(
-        r"\[(?:DNNC|VAI_C[\w-]*|UNILOG)\]\[(?i:error|fatal|check failed[^\]]*)\]\s*(?P<said>\S[^\n]{0,600})",
+        r"\[(?:DNNC|VAI_C[\w-]*|UNILOG)\]\[(?i:error|fatal|check failed[^\]]{0,600})\]\s*(?P<said>\S[^\n]{0,600})",
         kinds.COMPILER_ERROR,
         "The compiler says: {said}.",
     ),

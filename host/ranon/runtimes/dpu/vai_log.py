@@ -6,11 +6,11 @@ from ranon.records.base import Record
 
 RUN_START = re.compile(r"\[UNILOG\]\[INFO\] Compile mode")
 _ASSIGNED = re.compile(
-    r"xir::Op\{name\s*=\s*(.{1,1000}?),\s+type\s*=\s*([^}\s]+)\}\s+has\s+been\s+assigned\s+to\s+CPU(.*)",
+    r"xir::Op\{name\s*=\s*+(.{1,1000}?),\s+type\s*=\s*([^}\s]{1,200})\}\s+has\s+been\s+assigned\s+to\s+CPU(.*)",
     re.DOTALL,
 )
 _COUNTS = re.compile(r"Total device subgraph number (\d{1,5}), DPU subgraph number (\d{1,5})(?!\d)")
-_GRAPH = re.compile(r"Graph name: (.*?), with op num: (\d+)")
+_GRAPH = re.compile(r"Graph name: (.{0,400}?), with op num: (\d+)")
 # With glog's output on, as under the PyTorch inspector, each line begins with its time and its source.
 _GLOG_PREFIX = re.compile(r"(?m)^[IWEF]\d{4,8} [\d:.]+ +\d+ \S+\] (?=\[UNILOG\])")
 _WARNING = "[WARNING]"

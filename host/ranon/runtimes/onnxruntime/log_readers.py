@@ -51,7 +51,7 @@ def _without_listing(log: str, lost: bool, available: str) -> PlacementClaim | N
         retried = _RETRIED.findall(log)
         # TensorRT's provider falls back to CUDA's, which is on the same GPU.
         cuda_left = "tensorrt" in log.lower() and not re.search(r"providers_cuda|(?:create |')CUDAExec", log)
-        others_left = set(re.findall(r"(\w+)ExecutionProvider", available)) - {"CPU", "Azure"}
+        others_left = set(re.findall(r"\b(\w+)ExecutionProvider", available)) - {"CPU", "Azure"}
         if not cuda_left and not others_left and (not retried or retried[-1].strip("' ") == providers.CPU):
             return PlacementClaim(nothing_on_device=True)
         return PlacementClaim(gap="The log does not show which provider took over.", remedy=_ASK_FOR_VERBOSE)

@@ -57,7 +57,7 @@ def _latency(text: str) -> Latency | None:
 
 def _asked_for(text: str) -> tuple[str | None, bool]:
     """The device, and whether the log shows that no virtual device stood in front of it."""
-    if flag := re.search(r"benchmark_app\S* [^\n]{0,2000}?(?<= )-d +[\"']?([\w:,.()-]+)", text):
+    if flag := re.search(r"benchmark_app\S{0,20} [^\n]{0,2000}?(?<= )-d +[\"']?([\w:,.()-]+)", text):
         return devices.wanted_device(flag[1]), devices.mode_of(flag[1]) is None
     listing = text.partition("Device info")[2].partition("[Step 3/")[0]
     plugins = re.findall(r"^(?:\[ INFO \])?[ \t]*([A-Z]{3,10}(?:\.\d)?) *$", listing, re.MULTILINE)

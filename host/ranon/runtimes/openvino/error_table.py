@@ -27,7 +27,7 @@ KNOWN_ERRORS = (
         "The GPU plugin has no kernel for this `{op}` operator, so compiling failed. The error names no node.",
     ),
     KnownError(
-        r"Failed to select implementation for (?:name:\s*)?(?:\w+:(?!:))?(?P<node>[^\n]{1,400}?) "
+        r"Failed to select implementation for (?:name:\s*+)?(?:\w+:(?!:))?(?P<node>[^\n]{1,400}?) "
         r"(?:type: \S+ )?original_type: (?P<op>\w+)",
         kinds.NO_KERNEL,
         "The GPU plugin has no kernel for node {node} ({op}).",

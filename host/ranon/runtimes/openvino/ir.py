@@ -11,7 +11,7 @@ from ranon.records.model import ModelInfo, TensorSpec
 
 FORMAT = "openvino-ir"
 _OLDEST_VERSION = 10
-_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?(?:<!--.*?-->\s*)*<net\s", re.DOTALL)
+_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?(?><!--.*?-->\s*)*<net\s", re.DOTALL)
 _DTYPES = {"FP16": "float16", "FP32": "float32", "FP64": "float64", "BOOL": "bool", "BF16": "float32"}
 _DTYPES |= {
     f"{sign}{bits}": f"{name}{bits}"

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from ranon.runtimes.snpe.diagview import Diagnosis, Timed
 
-HEADING = re.compile(r"((CPU|GPU|DSP|AIP)\w*_(timing|mem))\s*\((\d+) runs?\)")
-_LAYER = re.compile(r"layer_(\d+)(?:\s*\(Name:(.*?)(?: Type:(.*))?\))?")
+HEADING = re.compile(r"((CPU|GPU|DSP|AIP)\w{0,40}_(timing|mem))\s*\((\d+) runs?\)")
+_LAYER = re.compile(r"layer_(\d+)(?:\s*\(Name:(.*?)(?: Type:([^:]*))?\))?")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 
 

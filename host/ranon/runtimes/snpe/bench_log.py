@@ -9,7 +9,7 @@ from ranon.runtimes.readers import Account
 from ranon.runtimes.snpe import findings
 from ranon.runtimes.snpe.net_run import read_net_run
 
-_BENCHMARK = r"((?:CPU|GPU|DSP|AIP)\w*_(?:timing|mem))\b"
+_BENCHMARK = r"((?:CPU|GPU|DSP|AIP)\w{0,40}_(?:timing|mem))\b"
 
 
 def _config(text: str) -> dict[str, Any]:

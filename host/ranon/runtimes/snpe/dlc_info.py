@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ranon.records.base import Record
 
-_ANNOTATED = re.compile(r"(.*?) \((?:data type: )?([A-Za-z]+_\d+)(.*)\)(?: \[NW \w+\])?")
+_ANNOTATED = re.compile(r"(.*?) \((?:data type: )?([A-Za-z]+_\d++)(.{0,400})\)(?: \[NW \w+\])?")
 _DIMENSIONS = re.compile(r"tensor dimension: \[([\d, ]*)\]")
 _ENCODING = re.compile(
     r"(?:(\S.*?) )?encoding ?: (?:bitwidth (\d+), )?min (\S+), max (\S+), (?:scale|delta) (\S+), offset ([-\d.]+)"
@@ -119,7 +119,7 @@ def _add_op_row(info: DlcInfo, row: dict[str, str]) -> None:
         op.inputs.append(_tensor(row["Inputs"]).name)
     if row.get("Outputs"):
         op.outputs.append(_tensor(row["Outputs"], row.get("Out Dims", "")))
-    if match := _ENCODING.search(row.get("Parameters", "")):
+    if match := _ENCODING.match(row.get("Parameters", "")):
         values = zip(("bitwidth", "min", "max", "scale", "offset"), match.groups()[1:], strict=True)
         info.encodings[match[1] or op.name] = {key: float(value) for key, value in values if value}
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _NUMPY_TYPES = {"fp32": "float32", "fp16": "float16"} | {x: x for x in flags.INPUT_TYPES}
-_RAW_FILE = re.compile(r"(.*)\.output\.((?:-?\d+\.?)*)\.(\w+)\.raw")
+_RAW_FILE = re.compile(r"(.*)\.output\.((?:-?\d++\.?)*)\.(\w+)\.raw")
 _WRITTEN = re.compile(r"Writing file for input binding (.+) \(with datatype (\w+) and")
 _PLAIN_FORMATS = ("fp32:chw", "fp16:chw", "int32:chw", "int64:chw", "bool:chw")
 

@@ -16,7 +16,7 @@ _OFFLOADED = re.compile(r"(\{.*\}) successfully offloaded to DLA")
 _CANDIDATES = re.compile(r"Number of DLA node candidates offloaded ?: (\d+) out of (\d+)")
 _OVER_LIMIT = re.compile(r"DLA supports only (\d+) subgraphs per DLA core\. Switching to GPU for layer (.+)")
 _NOT_COMPILED = re.compile(r"(\{.*\}) cannot be compiled by DLA, falling back to GPU")
-_OLD_SUBGRAPH = re.compile(r"\{.*?\}(?=,(?: |$))")
+_OLD_JOINT = re.compile(r",(?: |$)")
 _FALLBACKS = [
     re.compile(pattern)
     for pattern in (
@@ -28,6 +28,19 @@ _FALLBACKS = [
     )
 ]
 ENGINE_MADE = ("Engine generation completed", "Engine built in", "Total Host Persistent Memory")
+
+
+def _old_entries(text: str) -> list[str]:
+    """A subgraph's name is in braces, and may itself hold the comma that ends an entry."""
+    pieces = _OLD_JOINT.split(text)[:-1]
+    last_closing = max((at for at, piece in enumerate(pieces) if piece.endswith("}")), default=-1)
+    entries: list[str] = []
+    start = 0
+    for at, piece in enumerate(pieces):
+        if piece.endswith("}") or not pieces[start].startswith("{") or at > last_closing:
+            entries.append(", ".join(pieces[start : at + 1]))
+            start = at + 1
+    return [entry for entry in entries if entry]
 
 
 @dataclass
@@ -143,12 +156,12 @@ class _Parser:
 
     def _old_list(self, text: str) -> None:
         """TensorRT 7 prints each list on one line, with a comma after every entry."""
+        names = _old_entries(text)
         if self.section == "old DLA":
-            self.log.dla_list = _OLD_SUBGRAPH.findall(text)
+            self.log.dla_list = [name[name.index("{") :] for name in names if "{" in name and name[-1] == "}"]
             self.section = ""
             return
         whole = text.endswith(",") or not text
-        names = re.findall(r"(\{.*?\}|.+?),(?: |$)", text)
         self.log.gpu_list = [self._on_gpu(name) for name in names]
         self.section, self.old_gpu_line = "GPU" if whole else "", text
 

@@ -3,16 +3,16 @@
 import re
 from typing import Any
 
-CLOCK_LINE = re.compile(r"^(\w+):? +(.*\bMinFreq=.*)", re.MULTILINE)
-_POWER_MODE = re.compile(r"NV Power Mode ?: *(\S.*?) *$(?:\n(\d+) *$)?", re.MULTILINE)
-_DEFINED_MODE = re.compile(r"^\s*< *POWER_MODEL +ID=(\d+) +NAME=(\S+?) *>", re.MULTILINE)
+CLOCK_LINE = re.compile(r"^(\w+):? ++(.*\bMinFreq=.*)", re.MULTILINE)
+_POWER_MODE = re.compile(r"NV Power Mode ?: *(\S(?:.*\S)?) *$(?:\n(\d+) *$)?", re.MULTILINE)
+_DEFINED_MODE = re.compile(r"^[ \t]*< *POWER_MODEL +ID=(\d+) +NAME=(\S+?) *>", re.MULTILINE)
 
 
 def parse_clocks(text: str) -> dict[str, dict[str, Any]]:
     """The range of each clock in Hz. A DLA's `Online=1` and its rate are no sign of work."""
     clocks = {}
     for name, rest in CLOCK_LINE.findall(text):
-        fields = dict(re.findall(r"(\w+)=(\d+)\b", rest))
+        fields = dict(re.findall(r"\b(\w+)=(\d+)\b", rest))
         scale = 1000 if name.startswith("cpu") else 1
         keys = {"min_hz": "MinFreq", "max_hz": "MaxFreq", "current_hz": "CurrentFreq"}
         clocks[name] = {

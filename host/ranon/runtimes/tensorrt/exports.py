@@ -9,11 +9,11 @@ from ranon.runtimes.tensorrt.report import parse_dimensions
 
 _FIELD = re.compile(r'"(\w+)" ?: ?(-?(?:[\d.]+(?:e[-+]?\d+)?|nan|inf))')
 _ROW = re.compile(r"\{[^{}]*\}")
-_PROFILED = re.compile(r'"name"\s*:\s*"(.*?)"\s*,\s*("timeMs"[^{}]*)\}')
+# trtexec escapes no quote in a name, so only the next row's key can bound one.
+_NAME = r'"name"\s*:\s*"((?:(?!"name").)*?)"\s*,\s*'
+_PROFILED = re.compile(_NAME + r'("timeMs"[^{}]{0,1000})\}')
 _COUNT = re.compile(r'"count"\s*:\s*(\d+)')
-_OUTPUT = re.compile(
-    r'"name"\s*:\s*"(.*?)"\s*,\s*"dimensions"\s*:\s*"([^"]*)"\s*,\s*"values"\s*:\s*\[([^\]]*)\]'
-)
+_OUTPUT = re.compile(_NAME + r'"dimensions"\s*:\s*"([^"]*)"\s*,\s*"values"\s*:\s*\[([^\]"]*)\]')
 _TYPE_WORDS = (
     ("FP32|Float", "float32"),
     ("FP16|Half", "float16"),

@@ -86,7 +86,7 @@ _CAUSES = (
         fix="A fault of TensorRT 7.1's builder. Upgrade JetPack.",
     ),
     _Cause(
-        r"Cuda failure|CUDA initialization failure|no CUDA-capable device|NvRmMemInit\w* failed",
+        r"Cuda failure|CUDA initialization failure|no CUDA-capable device|NvRmMemInit\w{0,40} failed",
         LAB_FAULT,
         "lab",
         "Check that this user is in the group video, and that the GPU has free memory.",
@@ -117,7 +117,7 @@ _ENDS_A_BUILD = re.compile(
     r"|Engine (?:set up|creation|deserialization) failed|Engine could not be created|Failed to parse onnx"
     r"|Could not parse deploy file|failed to build CUDA engine|Serialization assertion"
 )
-_NODE = re.compile(r"While parsing node number \d+ \[.*\]")
+_NODE = re.compile(r"While parsing node number \d+ \[.{0,2000}\]")
 _LONGEST = 500
 
 

@@ -22,7 +22,7 @@ _NAMES_SHOWN = 5
 _NO_RANGE = re.compile(r"Missing (?:scale and zero-point|dynamic range) for tensor (.+?), expect fall back")
 # DeepStream names the engine that it builds after the device: model_b1_dla0_fp16.engine.
 _DEEPSTREAM_ENGINE = re.compile(
-    r"serialize(d trt| cuda) engine (?:from :|to file: )(\S*_b\d+_(gpu|dla)(\d)_(\w+)\.engine)"
+    r"serialize(d trt| cuda) engine (?:from :|to file: )(\S{0,1000}_b\d+_(gpu|dla)(\d)_(\w{1,20})\.engine)"
 )
 _DEEPSTREAM_RATE = re.compile(r"\*\*PERF: +\d+\.\d+ \((\d+\.\d+)\)")
 _PLACEMENT_LINE = re.compile(

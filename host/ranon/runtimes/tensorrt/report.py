@@ -40,9 +40,9 @@ _METRICS = {
 _STATISTIC = re.compile(rf"(min|max|mean|median|percentile\(([\d.]+)%\)) = {_N} ms")
 _OLD_STATISTIC = re.compile(rf"(min|max|mean|median|percentile): {_N} ms(?: at ([\d.]+)%)?")
 _BINDINGS = (
-    re.compile(r"Created (?P<way>in|out)put binding for (?P<name>.+) with dimensions ?(?P<dims>\S*)$"),
+    re.compile(r"Created (?P<way>in|out)put binding for (?P<name>.{1,1000}) with dimensions ?(?P<dims>\S*)$"),
     re.compile(
-        r"(?P<way>In|Out)put binding for (?P<name>.+) with dimensions (?P<dims>\S*) (?:and .+ )?is created"
+        r"(?P<way>In|Out)put binding for (?P<name>.{1,1000}) with dimensions (?P<dims>\S*) (?:and .+ )?is created"
     ),
     re.compile(r"\d+ +(?P<way>IN|OUT)PUT +k\w+ +(?P<name>\S+) +(?P<dims>[\dx]+)"),  # DeepStream
 )

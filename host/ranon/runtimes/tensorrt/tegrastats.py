@@ -6,13 +6,13 @@ from typing import Any
 
 from ranon.records.result import Activity
 
-LINE = re.compile(r"RAM (\d+)/(\d+)MB \(lfb .*CPU \[.*")
+LINE = re.compile(r"RAM (\d+)/(\d+)MB \(lfb .{0,200}CPU \[.*")
 _TIME = re.compile(r"\d\d-\d\d-\d{4} \d\d:\d\d:\d\d")
 _SWAP = re.compile(r"SWAP (\d+)/(\d+)MB")
-_CPUS = re.compile(r"CPU \[([^\]]*)\]")
-_CORE = re.compile(r"(\d+)%(?:@(\d+))?")
+_CPUS = re.compile(r"CPU \[([^\][]*)\]")
+_CORE = re.compile(r"(?<!\d)(\d+)%(?:@(\d+))?")
 _ENGINE = re.compile(r"\b(GR3D|EMC|NVDLA\d)(?:_FREQ)? (?:(off)|(?:(\d+)%)?(?:@\[?(\d+))?(\d+)?)")
-_TEMPERATURE = re.compile(r"(\w+)@(-?[\d.]+)C")
+_TEMPERATURE = re.compile(r"\b(\w+)@(-?[\d.]+)C")
 _RAIL = re.compile(r"\b([A-Za-z]\w*) (\d+)(?:mW)?/(\d+)(?:mW)?(?:/\d+mW)?(?= |$)")
 _SENSOR_OFF_C = -100
 

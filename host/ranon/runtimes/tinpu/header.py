@@ -7,9 +7,9 @@ from typing import Any
 _RUN = re.compile(r"\bstruct\s+tvmgen_(\w+)_inputs\s*\{")
 # Both names are in every header, and one begins the other.
 _MODE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+TVMGEN_(\w+?)_TI_NPU(_SOFT)?[ \t]*$", re.MULTILINE)
-_TENSORS = re.compile(r"Inputs:(.*?)Outputs:(.*?)\*/", re.DOTALL)
+_TENSORS = re.compile(r"Inputs:((?:(?!Inputs:|Outputs:).)*+)Outputs:((?:(?!Inputs:).)*?)\*/", re.DOTALL)
 _TENSOR = re.compile(r"Tensor\[\(([\d, ]*)\), ?(\w+)\]")
-_ARRAY = re.compile(r"tvmgen_\w+_(bias|scale|shift)_data\s*\[\d*\][^={};]*=\s*\{([^}]*)\}")
+_ARRAY = re.compile(r"tvmgen_\w{1,100}_(bias|scale|shift)_data\s*\[\d*\][^={};]{0,100}=\s*\{([^{}]*)\}")
 
 
 @dataclass

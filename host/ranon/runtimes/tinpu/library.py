@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 _ARCHIVE, _MEMBER_HEAD = b"!<arch>\n", 60
-_ROW = re.compile(r"^\s*\d+: [0-9a-f]+ +\w+ \w+ +\w+ +\w+ +(\w+)(?: (\S+))? *$", re.MULTILINE)
-_LAYER = re.compile(r"tvmgen_\w+?_ti_npu_(\w+?)(NHWC)?(_lib)?_(\d+)")
+_ROW = re.compile(r"^[ \t]*\d+: [0-9a-f]+ +\w+ \w+ +\w+ +\w+ +(\w+)(?: (\S+))? *$", re.MULTILINE)
+_LAYER = re.compile(r"tvmgen_\w+?_ti_npu_(\w{1,100}?)(NHWC)?(_lib)?_(\d+)")
 _MAIN = re.compile(r"tvmgen_\w+___tvm_main__")
 
 
@@ -106,7 +106,7 @@ def read_archive(data: bytes) -> Library:
 def read_listing(text: str) -> Library:
     """From `readelf -sW mod.a`."""
     rows = _ROW.findall(text)
-    library = Library(re.findall(r"^File: .*\((.+)\)", text, re.MULTILINE))
+    library = Library(re.findall(r"^File: .*\(([^(\n]+)\)", text, re.MULTILINE))
     library.is_intact = len(rows) == sum(map(int, re.findall(r"contains (\d+) entr", text)))
     for section, name in rows:
         library.note(name, section != "UND")

@@ -11,8 +11,8 @@ from ranon.runtimes.tinpu.fault_findings import CORE_HALTED
 from ranon.runtimes.tinpu.faults import flash_failure
 
 _WINDOW = re.compile(
-    r"(?:m-warmup-start-(\d+)(?:(?!m-warmup-start).)*?)?m-infer-start-(\d+)((?:(?!m-infer-start).)*?)m-infer-done"
-    r"(?:(?:(?!m-ready|m-warmup|m-infer).)*?m-results-\[([^\]]*)\])?",
+    r"(?:m-warmup-start-(\d++)(?:(?!m-warmup-start).)*?)?m-infer-start-(\d++)((?:(?!m-infer-start).)*?)m-infer-done"
+    r"(?:(?:(?!m-ready|m-warmup|m-infer).)*?m-results-\[([^\][]*)\])?",
     re.DOTALL,
 )
 
@@ -72,9 +72,9 @@ def read_mlperf_log(document: Document) -> Account:
         )
     reading = Reading()
     for name in ("model", "profile"):
-        found = re.findall(rf"m-{name}-\[([^\]\n]*)\]", document.text)
+        found = re.findall(rf"m-{name}-\[([^\][\n]*)\]", document.text)
         reading.facts[name] = found[-1] if found else None
-    reading.facts |= {"windows": windows, "errors": re.findall(r"(?<![\w-])e-\[([^\]\n]*)\]", document.text)}
+    reading.facts |= {"windows": windows, "errors": re.findall(r"(?<![\w-])e-\[([^\]\n]{0,400})\]", document.text)}
     if windows:
         mean = fmean(each_ms, weights)
         reading.tool_latency = Latency(

@@ -12,7 +12,7 @@ from ranon.transports.address import SshAddress
 from ranon.transports.ssh.host import Host, Settings, expand_home, local_account
 from ranon.transports.ssh.patterns import matches
 
-_LINE = re.compile(r"\s*(\w+)[\s=]+(.*?)\s*")
+_LINE = re.compile(r"\s*(\w+)[\s=]+(.*)")
 _REPEATED = ("identityfile", "certificatefile")
 _DEEPEST_INCLUDE = 16
 _DEFAULTS = {
@@ -56,7 +56,7 @@ class _Reader:
                 elif applies and key == "include":
                     self._include(_words(found[2]), base, depth)
                 elif applies:
-                    self._set(key, found[2] if key.endswith("command") else " ".join(_words(found[2])))
+                    self._set(key, found[2].rstrip() if key.endswith("command") else " ".join(_words(found[2])))
             except ValueError as error:
                 raise UsageError(f"{path} line {number}: {error}.", "Correct that line.") from error
 
@@ -69,7 +69,7 @@ class _Reader:
                     self.read(base / name, base, depth + 1)
 
     def _set(self, key: str, value: str) -> None:
-        if key == "port" and not (value.isdecimal() and 0 < int(value) < 65536):
+        if key == "port" and not (value.isdecimal() and len(value) < 6 and 0 < int(value) < 65536):
             raise ValueError(f"{value} is not a port")
         if key in _REPEATED:
             self.settings.setdefault(key, []).append(value)

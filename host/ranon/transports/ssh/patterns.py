@@ -1,11 +1,14 @@
 """The wildcards of ssh_config and known_hosts."""
 
-import re
+import fnmatch
 from collections.abc import Iterable
 
 
 def _fits(name: str, pattern: str) -> bool:
-    return bool(re.fullmatch(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", "."), name))
+    """fnmatch does not backtrack over many stars. To ssh a bracket is plain text, as in [host]:2222."""
+    if "*" not in pattern and "?" not in pattern:
+        return name == pattern
+    return fnmatch.fnmatchcase(name, pattern.replace("[", "[[]"))
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
