@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from ranon.files import document
 from ranon.files.document import Document, read_document
 from ranon.files.document_wraps import mend_word_wraps
 from ranon.records.errors import UsageError
@@ -100,6 +99,6 @@ def test_gzip_is_bounded_and_may_be_cut_but_not_damaged(monkeypatch):
     assert cut.text.startswith(LOG)
     with pytest.raises(UsageError, match="damaged gzip"):
         text_of(packed[:10] + b"\xff" * 40)
-    monkeypatch.setattr(document, "MAX_BYTES", 10_000)
+    monkeypatch.setattr("ranon.files.limits.DOCUMENT_BYTES", 10_000)
     with pytest.raises(UsageError, match="the most that ranon reads"):
         text_of(packed)

@@ -5,7 +5,6 @@ Each fault is printed once, with the file that shows it. The exit status is 1 if
 
 import argparse
 import fnmatch
-import itertools
 import os
 import resource
 import sys
@@ -22,8 +21,9 @@ _STRETCHED_BYTES = 40_000
 
 
 def fuzz(name, target, folder, options):
-    faults, began = {}, time.process_time()
-    for count in itertools.count(1):
+    faults, count, began = {}, 0, time.process_time()
+    while time.process_time() - began < options.seconds:
+        count += 1
         random = Random(f"{options.seed} {name} {count}")
         if count % 5:
             fault, _ = attempt(target, folder, data := damaged(random, target.seeds))
@@ -33,9 +33,8 @@ def fuzz(name, target, folder, options):
         if fault and faults.setdefault(fault.partition(": ")[0], count) == count:
             (kept := folder.with_name(f"{name}.{count}")).write_bytes(data)
             print(f"{name}: {fault}\n  {kept}", flush=True)
-        if time.process_time() - began > options.seconds:
-            print(f"{name}: {count} files, {len(faults)} faults", flush=True)
-            return bool(faults)
+    print(f"{name}: {count} files, {len(faults)} faults", flush=True)
+    return bool(faults)
 
 
 def in_a_child(name, target, folder, options):
@@ -61,7 +60,10 @@ def main():
 
     targets = all_targets(top)
     files = sorted(file for folder in options.samples for file in folder.glob("*") if file.is_file())
-    print(f"{add_samples(targets, (file for file in files if file.suffix != '.md'))} samples join the seeds", flush=True)
+    print(
+        f"{add_samples(targets, (file for file in files if file.suffix != '.md'))} samples join the seeds",
+        flush=True,
+    )
     names = [name for name in targets if any(fnmatch.fnmatch(name, wanted) for wanted in options.targets)]
     if not names:
         parser.error(f"choose from {', '.join(targets)}")

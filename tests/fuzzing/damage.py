@@ -11,11 +11,81 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError
 
 _INTEGERS = (0, 1, -1, 2, 3, 7, 255, 65536, 2**31 - 1, -(2**31), 2**40, 2**63 - 1)
-_NUMBERS = (*map(str, _INTEGERS), "", "1e999", "1e308", "nan", "inf", "0.0", "1.2.3", "1,5", ".", "²", "٣", "0x")
+_NUMBERS = (
+    *map(str, _INTEGERS),
+    "",
+    "1e999",
+    "1e308",
+    "nan",
+    "inf",
+    "0.0",
+    "1.2.3",
+    "1,5",
+    ".",
+    "²",
+    "٣",
+    "0x",
+)
 _NUMBERS += ("9" * 30, "9" * 400, "9" * 5000)
-_WORDS = ("", " ", "\t", "\n", "\0", "\\", '"', "'", ":", ",", "é", "İ", "\u2028", "\x1b[", "*", "%", "~", "~x", "&a", "{}")
-_WORDS += ("[]", "null", "true", "none", "(", ")", "[", "]", "{", "}", "-", "=", "{0}", "[/b]", "a" * 300, '"\\ud800"')
-_VALUES = (None, True, "", "x", "\ud800", "\0", 0, -1, 0.5, 10**400, 1e308, float("nan"), [], [[]], [None], {}, {"a": 1})
+_WORDS = (
+    "",
+    " ",
+    "\t",
+    "\n",
+    "\0",
+    "\\",
+    '"',
+    "'",
+    ":",
+    ",",
+    "é",
+    "İ",
+    "\u2028",
+    "\x1b[",
+    "*",
+    "%",
+    "~",
+    "~x",
+    "&a",
+    "{}",
+)
+_WORDS += (
+    "[]",
+    "null",
+    "true",
+    "none",
+    "(",
+    ")",
+    "[",
+    "]",
+    "{",
+    "}",
+    "-",
+    "=",
+    "{0}",
+    "[/b]",
+    "a" * 300,
+    '"\\ud800"',
+)
+_VALUES = (
+    None,
+    True,
+    "",
+    "x",
+    "\ud800",
+    "\0",
+    0,
+    -1,
+    0.5,
+    10**400,
+    1e308,
+    float("nan"),
+    [],
+    [[]],
+    [None],
+    {},
+    {"a": 1},
+)
 _TOKEN = re.compile(rb"\w+|\s+|.", re.DOTALL)
 
 
@@ -59,7 +129,9 @@ def word(random, data, _):
 def lines(random, data, others):
     own, foreign = data.splitlines(keepends=True), random.choice(others).splitlines(keepends=True)
     start, end = _span(random, own, 3)
-    own[start : random.choice([start, end])] = foreign[slice(*_span(random, foreign, 3))] * random.randint(0, 2)
+    own[start : random.choice([start, end])] = foreign[slice(*_span(random, foreign, 3))] * random.randint(
+        0, 2
+    )
     return b"".join(own)
 
 
@@ -142,7 +214,9 @@ def ways_for(data):
         return [onnx_field] * 6 + [cut, flip]
     if b"\0" in data[:200]:
         return [binary_number, binary_number, flip, flip, cut, number, word]
-    return [cut, flip, number, number, word, word, lines, lines, nest] + [json_value] * 6 * (data[:1] in b"{[")
+    return [cut, flip, number, number, word, word, lines, lines, nest] + [json_value] * 6 * (
+        data[:1] in b"{["
+    )
 
 
 def damaged(random, seeds):

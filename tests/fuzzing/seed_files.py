@@ -76,7 +76,11 @@ def dpu_elf(folder):
 
 def library(layers=2):
     """A mod.a of one object, which holds only symbols."""
-    names = ["tvmgen_n___tvm_main__", "GCONV_INS", *(f"tvmgen_n_ti_npu_convolveNHWC_{n}" for n in range(layers))]
+    names = [
+        "tvmgen_n___tvm_main__",
+        "GCONV_INS",
+        *(f"tvmgen_n_ti_npu_convolveNHWC_{n}" for n in range(layers)),
+    ]
     strings, symbols = b"\0", bytes(16)
     for name in names:
         symbols += struct.pack("<IIIBBH", len(strings), 0, 4, 0x12, 0, 1)
@@ -89,24 +93,33 @@ def library(layers=2):
 
 
 def programs(folder):
-    return [write_elf(folder / "program", cpu, "/lib/ld.so", "2.27").read_bytes() for cpu in ("arm", "aarch64")]
+    return [
+        write_elf(folder / "program", cpu, "/lib/ld.so", "2.27").read_bytes() for cpu in ("arm", "aarch64")
+    ]
 
 
 def firmware_manifest():
     spec = {"name": "x", "dtype": "int8", "shape": [1, 4]}
     known = {"image_sha256": hashlib.sha256(FIRMWARE).hexdigest(), "model_hash": "ab", "device": "npu"}
     rest = {"form": "float", "compiler_version": "2.1", "placement": None, "findings": [], "probe_config": ""}
-    return Manifest(**known, **rest, inputs=[spec], outputs=[spec], facts={}, memory={}).model_dump_json().encode()
+    return (
+        Manifest(**known, **rest, inputs=[spec], outputs=[spec], facts={}, memory={})
+        .model_dump_json()
+        .encode()
+    )
 
 
 def explained_binaries(folder):
     """By the kind of their reader."""
     return {
         "dpu-elf": [dpu_elf(folder)],
-        "dpu-dcf": [b"\x08\x01\x1a\x50Number of DPU Cores:1;Arch of DPU:B1152;RAM Usage:Low;ReLU Type:ReLU\x20\1"],
+        "dpu-dcf": [
+            b"\x08\x01\x1a\x50Number of DPU Cores:1;Arch of DPU:B1152;RAM Usage:Low;ReLU Type:ReLU\x20\1"
+        ],
         "tinpu-library": [library()],
         "tinpu-model": [
-            ti_models.generic(folder / "ti.onnx", qdq=qdq, sizes=(1, 4, 1)).read_bytes() for qdq in (True, False)
+            ti_models.generic(folder / "ti.onnx", qdq=qdq, sizes=(1, 4, 1)).read_bytes()
+            for qdq in (True, False)
         ]
         + [ti_models.pointwise(folder / "ti.onnx").read_bytes()],
     }
@@ -135,8 +148,15 @@ def stored_samples(folder):
 
 
 def images(side=12):
-    picture, turned = Image.fromarray(np.random.default_rng(0).integers(0, 255, (side, side, 3), np.uint8)), Image.Exif()
+    picture, turned = (
+        Image.fromarray(np.random.default_rng(0).integers(0, 255, (side, side, 3), np.uint8)),
+        Image.Exif(),
+    )
     turned[0x112] = 6
     forms = [(picture, form) for form in ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")]
     forms += [(picture.convert("L").convert("I;16"), "PNG"), (picture.convert("P"), "PNG")]
     return [_saved(image.save, form, exif=turned.tobytes()) for image, form in forms]
+
+
+def image(form, side):
+    return _saved(Image.radial_gradient("L").resize((side, side)).convert("RGB").save, form)

@@ -23,6 +23,7 @@ from ranon.graphs.inputs import load_inputs
 from ranon.graphs.rules.registry import target_names
 from ranon.graphs.tensor_files import load_expected, load_samples
 from ranon.lab.suite_file import SuiteSource
+from ranon.records.errors import UsageError
 from ranon.records.model import TensorSpec
 from ranon.records.observer import Observer
 from ranon.reports.check import check_text
@@ -77,7 +78,9 @@ def _explain_targets(folder):
     binaries = seed_files.explained_binaries(folder)
     seeds = {reader: binaries.get(reader.kind) or seed_files.texts(reader.kind) for reader in all_readers()}
     for reader, own in seeds.items():
-        kin = [other for other in seeds if reader.combine and other.combine is reader.combine and other != reader]
+        kin = [
+            other for other in seeds if reader.combine and other.combine is reader.combine and other != reader
+        ]
         beside = {other.kind: seeds[other][-1] for other in kin if seeds[other]}
         turns = cycle([[name] for name in beside] or [[]])
         yield reader.kind, Target("log", lambda path, turns=turns: _explain(path, next(turns)), own, beside)
@@ -94,10 +97,9 @@ def _check(target, path):
 
 
 def _tensors(path):
-    try:
-        return load_inputs(_IMAGE, path=path, shapes={}, preprocess=None, seed=0)
-    finally:
+    with contextlib.suppress(UsageError):
         load_expected(path, _IMAGE, 2)
+    return load_inputs(_IMAGE, path=path, shapes={}, preprocess=None, seed=0)
 
 
 def _image(path):
@@ -112,12 +114,19 @@ def _confined(folder):
     def within(pattern, root_dir=None, **options):
         return [] if re.search(r"^/|\.\.", pattern) else search(pattern, root_dir=folder, **options)
 
-    with contextlib.chdir(folder), mock.patch("glob.glob", within), mock.patch.object(config_file, "subprocess"):
+    with (
+        contextlib.chdir(folder),
+        mock.patch("glob.glob", within),
+        mock.patch.object(config_file, "subprocess"),
+    ):
         yield
 
 
 def _ssh_config(path):
-    with _confined(path.parent), mock.patch.object(config_file, "local_account", lambda: ("me", path.parents[1])):
+    with (
+        _confined(path.parent),
+        mock.patch.object(config_file, "local_account", return_value=("me", path.parents[1])),
+    ):
         host = Host(SshAddress(_BOARD.host), config_file.read_settings(SshAddress(_BOARD.host), path))
     files = host.files("identityfile"), host.known_hosts_files("userknownhostsfile")
     return host.hostname, host.port, host.key_policy, host.allowed("ciphers", ["aes128-ctr"]), files
@@ -161,7 +170,10 @@ def _model_targets(folder):
     yield "xmodel", Target("net.xmodel", _inspect, [dpu_models.save_xmodel(folder / "x", net).read_bytes()])
     yield "dpu-pb", Target("net.pb", _inspect, [dpu_models.save_quantized(folder / "x", net).read_bytes()])
     image = {IMAGE: seed_files.FIRMWARE}
-    yield "firmware", Target(MANIFEST, partial(_inspect, instead=IMAGE), [seed_files.firmware_manifest()], image)
+    yield (
+        "firmware",
+        Target(MANIFEST, partial(_inspect, instead=IMAGE), [seed_files.firmware_manifest()], image),
+    )
     yield "elf", Target("program", read_elf, seed_files.programs(folder))
     yield "suite", Target("suite.yaml", _suite, seed_files.texts("suite"), {"net.onnx": model})
 
@@ -178,7 +190,12 @@ def _other_targets(folder):
     yield "ssh_config", Target(".ssh/config", _ssh_config, seed_files.texts("ssh_config"), more)
     yield "known_hosts", Target("known_hosts", _known_hosts, seed_files.texts("known_hosts"))
     yield "inventory", Target("inventory.yaml", _inventory, seed_files.texts("inventory"))
-    bench = {"net.dlc": b"PK", "images/0.raw": bytes(8), "sdk/bin/a/snpe-net-run": b"", "sdk/lib/a/libSNPE.so": b""}
+    bench = {
+        "net.dlc": b"PK",
+        "images/0.raw": bytes(8),
+        "sdk/bin/a/snpe-net-run": b"",
+        "sdk/lib/a/libSNPE.so": b"",
+    }
     bench |= {"config.json": seed_files.texts("snpe-bench-config")[0], "list.txt": b"%y\nx:=images/0.raw\n"}
     for name, file in (("snpe-bench", "config.json"), ("snpe-bench-list", "list.txt")):
         yield name, Target(file, _snpe_bench, [bench[file]], bench)

@@ -43,7 +43,11 @@ def test_every_reader_has_seeds_that_it_understands(targets, tmp_path):
 
 
 def test_every_runtime_that_inspects_models_has_a_seed(targets, tmp_path):
-    paths = [target.lay(tmp_path / name, target.seeds[0]).parent for name, target in targets.items() if name in OTHERS]
+    paths = [
+        target.lay(tmp_path / name, target.seeds[0]).parent
+        for name, target in targets.items()
+        if name in OTHERS
+    ]
     files = [file for path in paths for file in path.iterdir() if file.is_file() and file.suffix != ".bin"]
     for runtime in (one for one in all_runtimes() if type(one).inspect is not Runtime.inspect):
         assert any(map(runtime.inspect, files)), f"give {runtime.name} a model in tests/fuzzing/targets.py"
@@ -61,7 +65,8 @@ def test_damage_gives_a_result_or_a_refusal(targets, tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    "name", [*filter(seed_files.texts, KINDS), "inventory", "suite", "ssh_config", "known_hosts", "snpe-bench"]
+    "name",
+    [*filter(seed_files.texts, KINDS), "inventory", "suite", "ssh_config", "known_hosts", "snpe-bench"],
 )
 def test_encodings_and_line_ends_change_nothing(targets, tmp_path, name):
     target = targets[name]

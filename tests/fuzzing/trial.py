@@ -34,6 +34,7 @@ def attempt(target, folder, data):
     try:
         # A library's warning would reach the user's terminal, with a line of its source.
         with warnings.catch_warnings(action="error", category=RuntimeWarning):
+            warnings.simplefilter("error", UserWarning)
             target.read(path)
     except RanonError as error:
         fault = None if error.message.strip() else "A refusal with no message: "
@@ -54,4 +55,8 @@ def growth_fault(target, folder, of_size, size):
     seconds = min(seconds, attempt(target, folder, of_size(size))[1])
     _, quarter = attempt(target, folder, of_size(size // 4))
     is_slow = seconds > max(9 * quarter, _NOTICEABLE_S)
-    return f"Faster than linear growth: {quarter:.2f} s, then {seconds:.2f} s at four times the size" if is_slow else None
+    return (
+        f"Faster than linear growth: {quarter:.2f} s, then {seconds:.2f} s at four times the size"
+        if is_slow
+        else None
+    )

@@ -9,7 +9,6 @@ import pytest
 
 import ranon
 from ranon.records.errors import UsageError
-from ranon.store import bundle
 from ranon.store.bundle_secrets import redact_data, redact_text
 from ranon.store.runs import find_run
 from ranon.workflows.bundle import bundle_run
@@ -142,7 +141,7 @@ def test_evidence_cannot_name_a_file_of_this_host(packed, tmp_path):
 
 
 def test_unpacking_is_bounded(packed, monkeypatch):
-    monkeypatch.setattr(bundle, "MAX_UNPACKED_BYTES", 1 << 20)
+    monkeypatch.setattr("ranon.files.limits.BUNDLE_BYTES", 1 << 20)
     assert explain(repack(packed, {"model/large.onnx": bytes(2 << 20)})).verdict == "none"
     with pytest.raises(UsageError, match="more evidence than ranon unpacks"):
         explain(repack(packed, {"jobs/measure/large.log": bytes(2 << 20)}))

@@ -1,7 +1,9 @@
 """Where commands print: results on stdout, all else on stderr."""
 
 import json
+import re
 import sys
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,11 +16,25 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 
+def _encodable(value: object) -> object:
+    """A file's name that is not UTF-8, or an escape in a vendor's JSON, leaves half a character in a text."""
+    if isinstance(value, dict):
+        return {_encodable(key): _encodable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_encodable(item) for item in value]
+    return re.sub("[\ud800-\udfff]", "\ufffd", str(value)) if isinstance(value, str | PurePath) else value
+
+
 def print_json(record: "BaseModel | dict[str, Any]") -> None:
     """One line, valid whatever the numbers: NaN and infinities become null."""
     from pydantic_core import to_json
 
-    click.echo(json.dumps(json.loads(to_json(record, by_alias=True, inf_nan_mode="null"))))
+    try:
+        encoded = to_json(record, by_alias=True, inf_nan_mode="null")
+    except ValueError:
+        plain = record if isinstance(record, dict) else record.model_dump(by_alias=True)
+        encoded = to_json(_encodable(plain), by_alias=True, inf_nan_mode="null")
+    click.echo(json.dumps(json.loads(encoded)))
 
 
 def show(*renderables: "RenderableType") -> None:

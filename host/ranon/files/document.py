@@ -10,12 +10,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
+from ranon.files import limits
 from ranon.files.document_pastes import clean_paste
 from ranon.files.text import decode_text
 from ranon.records.errors import UsageError
-from ranon.records.units import format_bytes
 
-MAX_BYTES = 1 << 30
 _CHUNK_BYTES = 1 << 22
 _GZIP = b"\x1f\x8b"
 _WIDE_MARKS = (b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")
@@ -82,11 +81,8 @@ def _read_bounded(stream: IO[bytes] | gzip.GzipFile, name: str) -> tuple[bytes, 
     read = getattr(stream, "read1", stream.read)
     try:
         while chunk := read(_CHUNK_BYTES):
-            if content.write(chunk) and content.tell() > MAX_BYTES:
-                raise UsageError(
-                    f"{name} holds more than {format_bytes(MAX_BYTES)}, the most that ranon reads.",
-                    "Give only the last run of it.",
-                )
+            content.write(chunk)
+            limits.require_size(name, content.tell(), limits.DOCUMENT_BYTES, "Give only the last run of it.")
     except EOFError:
         return content.getvalue(), True
     return content.getvalue(), False

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -13,6 +14,8 @@ _MACHINES = {
     "EM_QDSP6": "hexagon",
     "EM_RISCV": "riscv",
 }
+# A damaged count would have one entry read again and again.
+_MOST_ENTRIES = 100
 # The 32-bit programs that a 64-bit kernel may also run, given their loader.
 _ALSO_RUNS = {"aarch64": "arm", "x86_64": "i386"}
 
@@ -48,8 +51,8 @@ def _parse(file: IO[bytes]) -> Elf:
         tuple(map(int, match[1].split(".")))
         for section in elf.iter_sections()
         if isinstance(section, GNUVerNeedSection)
-        for _, wanted in section.iter_versions()
-        for version in wanted
+        for _, wanted in islice(section.iter_versions(), _MOST_ENTRIES)
+        for version in islice(wanted, _MOST_ENTRIES)
         if (match := re.fullmatch(r"GLIBC_(\d+(?:\.\d+)+)", version.name))
     ]
     machine = str(elf["e_machine"])

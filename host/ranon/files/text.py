@@ -3,6 +3,7 @@
 import codecs
 from pathlib import Path
 
+from ranon.files import limits
 from ranon.records.errors import UsageError
 
 _MARKS = (
@@ -39,6 +40,10 @@ def decode_text(data: bytes) -> str:
 
 def read_text(path: Path) -> str:
     try:
-        return decode_text(path.read_bytes())
+        with path.open("rb") as file:
+            # A pipe or a device has no size to go by.
+            data = file.read(limits.TEXT_BYTES + 1)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
+    limits.require_size(path, len(data), limits.TEXT_BYTES)
+    return decode_text(data)

@@ -15,12 +15,12 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.tokens import ScalarToken
 
+from ranon.files import limits
 from ranon.records.errors import UsageError
 
 Place = tuple[str | int, ...]
 
 _MOST_REPEATED_VALUES = 100_000
-_DEEPEST = 40
 _YAML_TAG = "tag:yaml.org,2002:"
 _PLAIN_TAGS = {"str", "int", "float", "bool", "null", "timestamp", "map", "seq", "merge", "value", "yaml"}
 _NO_BREAK_INDENT = re.compile("^[ \u00a0]+", re.MULTILINE)
@@ -34,6 +34,7 @@ def mistake(path: Path, line: int, message: str, fix: str | None = None) -> Usag
 
 def compose(text: str, path: Path) -> Node | None:
     """The document's nodes, or None where it holds nothing."""
+    limits.require_size(path, len(text), limits.YAML_BYTES)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # An anchor may be defined twice.
@@ -113,7 +114,7 @@ class Tree:
         self._budget -= 1
         if self._budget < 0:
             raise self._at(node, "aliases repeat this too many times", "Write the values out.")
-        if depth > _DEEPEST:
+        if depth > limits.DEEPEST:
             raise self._at(node, "this is nested too deeply, or an alias refers to itself")
         if (tag := str(node.tag)).removeprefix(_YAML_TAG) not in _PLAIN_TAGS:
             tag = tag.replace(_YAML_TAG, "!!")

@@ -1,5 +1,6 @@
 """Turns an image file into an input tensor."""
 
+import struct
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from ranon.files import limits
 from ranon.graphs.preprocess import Preprocess
 from ranon.graphs.shapes import spell
 from ranon.graphs.tensor_sources import Array
@@ -78,10 +80,19 @@ def fit_preprocess(recipe: Preprocess, spec: TensorSpec) -> Preprocess:
     )
 
 
+def _require_few_pixels(what: Path | str, width: int, height: int) -> None:
+    if width * height > limits.IMAGE_PIXELS:
+        raise UsageError(
+            f"{what} is too large: {height}x{width} is more than {limits.IMAGE_PIXELS:,} pixels.",
+            "Make it smaller, or remove it.",
+        )
+
+
 def _opened(path: Path, mode: str) -> Image.Image:
     """Upright and 8-bit. Transparency is dropped, as the loaders of training pipelines drop it."""
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as stored:
+            _require_few_pixels(path, *stored.size)
             image = ImageOps.exif_transpose(stored)
             if image.mode == "F":
                 raise UsageError(
@@ -90,7 +101,16 @@ def _opened(path: Path, mode: str) -> Image.Image:
             if image.mode.startswith("I"):  # Pillow's own conversion would clip 16 bits, not scale them.
                 image = Image.fromarray(np.rint(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
             return image.convert(mode)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+    # Pillow's parsers let the last three through when a file's metadata is damaged.
+    except (
+        OSError,
+        ValueError,
+        SyntaxError,
+        Image.DecompressionBombError,
+        TypeError,
+        LookupError,
+        struct.error,
+    ):
         raise UsageError(
             f"{path} is cut short, too large, or not an image.", "Save it again, or remove it."
         ) from None
@@ -110,6 +130,7 @@ def _resized(image: Image.Image, recipe: Preprocess, path: Path) -> Image.Image:
         across, down = (
             max(want, int(side * zoom + 1e-6)) for want, side in zip((width, height), image.size, strict=True)
         )
+        _require_few_pixels(f"{path}, once it is resized for the crop,", across, down)
         left, top = round((across - width) / 2), round((down - height) / 2)
         return image.resize((across, down), resample).crop((left, top, left + width, top + height))
     if recipe.resize == "letterbox":

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ranon.files import limits
 from ranon.graphs.inputs_random import probe_sample, random_samples, same_sample
 from ranon.graphs.preprocess import Preprocess, parse_preprocess
 from ranon.graphs.shapes import Shape, apply_shape_flags, require_fixed, settle, spell
@@ -16,15 +17,14 @@ from ranon.records.errors import UsageError
 from ranon.records.model import Inputs, InputsInfo, Tensors, TensorSpec
 from ranon.records.units import format_bytes
 
-_LIMIT_BYTES = 2 << 30
 _DTYPES = {"bool", "float16", "float32", "float64"} | {
     f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)
 }
 
 
 def _require_room(size: int, fix: str) -> None:
-    if size > _LIMIT_BYTES:
-        raise UsageError(f"The inputs come to more than {format_bytes(_LIMIT_BYTES)}.", fix)
+    if size > limits.TENSOR_BYTES:
+        raise UsageError(f"The inputs come to more than {format_bytes(limits.TENSOR_BYTES)}.", fix)
 
 
 def _from_array(source: Source, array: Array, spec: TensorSpec) -> list[Array]:

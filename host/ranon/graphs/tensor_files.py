@@ -3,8 +3,6 @@
 import io
 import json
 import math
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,7 +10,7 @@ import numpy as np
 
 from ranon.files.atomic import write_atomically
 from ranon.graphs.shapes import fits, fixed_shape, spell, with_batch_of_one
-from ranon.graphs.tensor_sources import Array, Source, find_sources
+from ranon.graphs.tensor_sources import NUMPY_ERRORS, Array, Source, find_sources
 from ranon.records.errors import UsageError
 from ranon.records.model import Tensors, TensorSpec
 from ranon.records.units import counted
@@ -131,16 +129,7 @@ def load_samples(path: Path) -> list[Tensors]:
             if index["version"] > _SAMPLES_VERSION:
                 raise UsageError(f"{path} was written by a newer ranon.", "Upgrade ranon.")
             return [{name: next(arrays) for name in names} for names in index["names"]]
-    except (
-        OSError,
-        ValueError,
-        EOFError,
-        KeyError,
-        TypeError,
-        StopIteration,
-        zipfile.BadZipFile,
-        zlib.error,
-    ):
+    except (*NUMPY_ERRORS, StopIteration, AttributeError):
         raise UsageError(
             f"The stored tensors in {path} are missing or damaged.", "Run the model again."
         ) from None

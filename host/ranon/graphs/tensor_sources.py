@@ -1,5 +1,6 @@
 """Finds the tensors in a user's file or folder, and reads each kind of file."""
 
+import lzma
 import re
 import zipfile
 import zlib
@@ -12,6 +13,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ranon.files import limits
 from ranon.graphs.model_file import require_real_file
 from ranon.records.errors import UsageError
 
@@ -24,7 +26,13 @@ _KNOWN = {".npy", ".npz", ".pb"} | _RAW | _IMAGES
 _PICKLES = {".pkl", ".pickle", ".pt", ".pth"}
 _FORMS = "Give .npy, .npz, .pb, .raw, .bin or image files."
 _TEST_DATA = re.compile(r"(input|output)_\d+\.pb")
-_BY_POSITION = re.compile(r"(?:arr|input|output)_(\d+)")
+_BY_POSITION = re.compile(r"(?:arr|input|output)_(\d{1,9})")
+_FEWER = "Give fewer samples: a few hundred are plenty."
+# What NumPy's parser of headers, and zipfile beneath it, raise on a damaged file.
+NUMPY_ERRORS = (
+    *(ValueError, EOFError, OSError, MemoryError, TokenError, SyntaxError, TypeError, LookupError),
+    *(OverflowError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+)
 
 
 @dataclass(frozen=True)
@@ -75,8 +83,11 @@ def _read_numpy(path: Path) -> list[Source]:
     try:
         with path.open("rb") as file:
             stored = np.load(file, allow_pickle=False)
+            if not isinstance(stored, np.ndarray):
+                unpacked = sum(member.file_size for member in stored.zip.infolist())
+                limits.require_size(path, unpacked, limits.TENSOR_BYTES, _FEWER)
             arrays = {path.stem: stored} if isinstance(stored, np.ndarray) else dict(stored)
-    except (ValueError, EOFError, OSError, MemoryError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+    except NUMPY_ERRORS as error:
         if "Object arrays" in str(error):
             raise UsageError(
                 f"{path} holds pickled Python objects, which ranon never loads.",
@@ -106,6 +117,7 @@ def _read_proto(path: Path, names: Sequence[str]) -> Source:
 
 def _read_file(path: Path, names: Sequence[str], role: Role) -> list[Source]:
     require_real_file(path, f"{role} file")
+    limits.require_size(path, path.stat().st_size, limits.TENSOR_BYTES, _FEWER)
     suffix = path.suffix.lower()
     with path.open("rb") as file:
         is_npy = file.read(6) == b"\x93NUMPY"

@@ -14,6 +14,7 @@ from typing import IO, Literal
 
 from pydantic import Field
 
+from ranon.files import limits
 from ranon.records.base import Record
 from ranon.records.errors import UsageError
 from ranon.records.units import format_bytes
@@ -21,8 +22,6 @@ from ranon.store.runs import EVIDENCE_FILE, RESULT_FILE
 
 MANIFEST_FILE = "bundle.json"
 FORMAT_VERSION = 1
-MAX_UNPACKED_BYTES = 1 << 30
-_MOST_FILES = 20_000
 _MANIFEST_BYTES = 1 << 22
 _ASK_AGAIN = "Ask for it again; `ranon runs bundle` makes one."
 # On Windows a colon names a drive or a stream, and the device names are no files at all.
@@ -85,10 +84,10 @@ def _require_bounded(members: list[zipfile.ZipInfo], name: str) -> None:
     """zipfile never gives more than a member's stated size, but only deflate can be read a piece at a time."""
     if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
         raise UsageError(f"{name} is compressed in a way that bundles are not.", _ASK_AGAIN)
-    if len(members) > _MOST_FILES or sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
+    if len(members) > limits.BUNDLE_FILES or sum(one.file_size for one in members) > limits.BUNDLE_BYTES:
         raise UsageError(
             f"{name} holds more evidence than ranon unpacks: "
-            f"{format_bytes(MAX_UNPACKED_BYTES)} in {_MOST_FILES:,} files.",
+            f"{format_bytes(limits.BUNDLE_BYTES)} in {limits.BUNDLE_FILES:,} files.",
             "Ask for a bundle without the tensors.",
         )
 

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
+from ranon.files.limits import require_shallow
 from ranon.records.base import Record
 from ranon.records.errors import UsageError
 from ranon.records.evidence import FORMAT_VERSION, Evidence
@@ -24,8 +25,9 @@ def load_record(path: Path, record: type[R]) -> R:
         content = json.loads(path.read_bytes())
         if isinstance(content, dict) and content.get("schema", 0) > FORMAT_VERSION:
             raise UsageError(f"{path} was written by a later release of ranon.", "Upgrade ranon to open it.")
+        require_shallow(path, content)
         return record.model_validate(content)
-    except (OSError, ValueError, TypeError) as error:
+    except (OSError, ValueError, TypeError, RecursionError) as error:
         why = "it is not a stored run" if isinstance(error, ValidationError) else str(error)
         raise UsageError(f"{path} cannot be read: {why}.", "Restore it, or delete its folder.") from error
 

@@ -1,10 +1,12 @@
 """Hands a document to the reader that knows it, and judges what that reader finds."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ranon.files.document import Document
 from ranon.files.document_wraps import mend_word_wraps
+from ranon.files.limits import require_shallow
 from ranon.judge.verdict import judge_verdict, summarise_placement
 from ranon.records.errors import UsageError
 from ranon.records.explanation import Explanation, OpenPlacement
@@ -40,17 +42,23 @@ def _last_run(document: Document, reader: Reader) -> tuple[Document, int]:
     return (document.with_text(document.text[begins:]) if begins else document), max(len(starts), len(ends))
 
 
+@contextlib.contextmanager
+def _refusing_damage(name: str, reader: Reader) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise UsageError(
+            f"{name} looks like one of the {reader.description}, but is damaged or of a new form.",
+            "Give the file whole, as the tool wrote it. If it is whole, report it with the output of --debug.",
+        ) from error
+
+
 def _read_with(reader: Reader, document: Document) -> ReadFile:
     if reader.line_start:
         document = document.with_text(mend_word_wraps(document.text, reader.line_start))
     document, runs = _last_run(document, reader)
-    try:
-        account = reader.read(document)
-    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
-        raise UsageError(
-            f"{document.name} looks like one of the {reader.description}, but is damaged or of a new form.",
-            "Give the file whole, as the tool wrote it. If it is whole, report it with the output of --debug.",
-        ) from error
+    account = reader.read(document)
+    require_shallow(document.name, account.reading.facts)
     notes = []
     if (runs := max(runs, account.runs)) > 1:
         account.reading.facts["runs_in_file"] = runs
@@ -63,8 +71,9 @@ def _read_with(reader: Reader, document: Document) -> ReadFile:
 
 def read_file(document: Document) -> ReadFile:
     for reader in sorted(all_readers(), key=lambda reader: -reader.priority):
-        if reader.recognises(document):
-            return _read_with(reader, document)
+        with _refusing_damage(document.name, reader):
+            if reader.recognises(document):
+                return _read_with(reader, document)
     raise _refusal(document)
 
 
@@ -126,8 +135,9 @@ def _judge(account: Account, files: Sequence[ReadFile]) -> Explanation:
 
 def _judge_group(group: list[ReadFile]) -> list[Explanation]:
     combine = group[0].reader.combine
-    joint = combine([file.account for file in group]) if combine and len(group) > 1 else None
-    return [_judge(joint, group)] if joint else [_judge(file.account, [file]) for file in group]
+    with _refusing_damage(" or ".join(file.name for file in group), group[0].reader):
+        joint = combine([file.account for file in group]) if combine and len(group) > 1 else None
+        return [_judge(joint, group)] if joint else [_judge(file.account, [file]) for file in group]
 
 
 def judge_files(files: Sequence[ReadFile | Explanation]) -> list[Explanation]:

@@ -4,6 +4,7 @@ import contextlib
 from pathlib import Path
 from typing import IO, Any
 
+from ranon.files.limits import require_shallow
 from ranon.records.errors import UsageError
 from ranon.records.explanation import Explanation
 from ranon.records.result import Result
@@ -65,6 +66,7 @@ def explain_bundle(source: Path | IO[bytes], name: str) -> Explanation:
 
 def explain_result(content: dict[str, Any], name: str) -> Explanation:
     """A result as `--json` prints it has no evidence, so it is shown as it was judged."""
+    require_shallow(name, content)
     try:
         return _explanation(Result.model_validate(content), "result", name)
     except ValueError as error:

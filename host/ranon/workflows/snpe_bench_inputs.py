@@ -26,7 +26,7 @@ CHECKED = 8
 def host_path(text: str, key: str) -> Path:
     """As in snpe_bench.py, a relative path starts at the working directory."""
     path = Path(os.path.abspath(os.path.expanduser(text)))
-    if not path.exists():
+    if not os.path.exists(path):
         start = "" if Path(text).is_absolute() else " A relative path starts at the working directory."
         raise UsageError(f"{key} names {path}, which does not exist.", f"Check the path.{start}")
     return path
@@ -38,7 +38,7 @@ def _on_this_host(entry: str, config: BenchConfig, data: Sequence[Path], listing
     there = PurePosixPath(config.device_path, config.model.name)
     first, *rest = (path.relative_to(there) if path.is_relative_to(there) else path).parts or ("",)
     places = [*(folder.joinpath(*rest) for folder in data if folder.name == first), listing.parent / path]
-    if found := next((place for place in places if place.is_file()), None):
+    if found := next((place for place in places if os.path.isfile(place)), None):
         return str(found)
     raise UsageError(
         f"{listing} names {entry}, which is not among the files of Model.Data.",

@@ -83,8 +83,8 @@ def read_query(answer: dict[str, Any]) -> list[DpuConfig]:
     for kernel, fingerprint in listed:
         if fingerprint:
             config = decode_fingerprint(fingerprint)
-            config.arch = kernel.get("DPU Arch") or config.arch
-            config.clock_mhz = kernel.get("DPU Frequency (MHz)")
+            config.arch = arch if isinstance(arch := kernel.get("DPU Arch"), str) and arch else config.arch
+            config.clock_mhz = _first_number(str(kernel.get("DPU Frequency (MHz)")))
             config.cores = sum(bool(other) for _, other in listed)
             config.softmax_core = None if softmax is None else str(softmax).lower() == "true"
             cores.append(config)

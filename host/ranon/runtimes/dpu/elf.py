@@ -3,11 +3,12 @@
 The layout is the one that N2Cube's open source reads: sections .deephi.PART.KERNEL of 32-bit words.
 """
 
+import io
 import re
 import struct
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import IO
+from typing import IO, Any
 
 from ranon.records.base import Record
 from ranon.records.errors import UsageError
@@ -150,6 +151,13 @@ def _kernel(name: str, parts: dict[str, bytes], cpu_arch: str, linked: bool) -> 
     return kernel
 
 
+def _stored(stream: IO[bytes], header: Any) -> bytes:
+    """Only what the file holds, whatever size or compression a section claims."""
+    size = min(header["sh_size"], stream.seek(0, io.SEEK_END))
+    stream.seek(header["sh_offset"])
+    return stream.read(size)
+
+
 def read_kernels(stream: IO[bytes], name: str) -> list[ElfKernel]:
     """Empty for an ELF file that holds none."""
     from elftools.common.exceptions import ELFError
@@ -160,7 +168,7 @@ def read_kernels(stream: IO[bytes], name: str) -> list[ElfKernel]:
         elf = ELFFile(stream)
         for section in elf.iter_sections():
             if match := _SECTION.fullmatch(section.name):
-                found.setdefault(match[2], {})[match[1]] = section.data()
+                found.setdefault(match[2], {})[match[1]] = _stored(stream, section.header)
         machine, linked = str(elf["e_machine"]), elf["e_type"] != "ET_REL"
         cpu_arch = _CPUS.get(machine, machine.removeprefix("EM_").lower())
         kernels = [_kernel(kernel, parts, cpu_arch, linked) for kernel, parts in found.items()]

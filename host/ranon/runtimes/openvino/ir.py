@@ -5,6 +5,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from ranon.files import limits
 from ranon.files.digests import digest_of, file_sha256
 from ranon.records.errors import UsageError
 from ranon.records.model import ModelInfo, TensorSpec
@@ -113,6 +114,7 @@ def inspect_ir(path: Path) -> ModelInfo | None:
         raise UsageError(f"{path.name} holds only the weights.", f"Give {graph.name}; the weights follow it.")
     if not _is_ir(path):
         return None
+    limits.require_size(path, path.stat().st_size, limits.XML_BYTES)
     try:
         return _describe(path, ElementTree.parse(path).getroot())
     except (ElementTree.ParseError, LookupError, ValueError) as error:

@@ -11,7 +11,8 @@ from ranon.runtimes.readers import Account, Reader
 from ranon.runtimes.tensorrt import clocks, findings, identity, tegrastats
 
 _DLA_FILE = re.compile(
-    r"nvdla(\d)/power/(runtime_status|runtime_active_time|control)(?:(?::|[^\S\n]*\n\s*)(\w+)\s*$)", re.MULTILINE
+    r"nvdla(\d)/power/(runtime_status|runtime_active_time|control)(?:(?::|[^\S\n]*\n\s*)(\w+)\s*$)",
+    re.MULTILINE,
 )
 _PYTHON = re.compile(r"^ *Python:? (\d\.\d+\.\d+)", re.MULTILINE)
 _MOST_SAMPLES = 100

@@ -41,7 +41,9 @@ def inspect_engine(path: Path) -> ModelInfo | None:
     details: dict[str, Any] = {"metadata_bytes": offset} if offset else {}
     if arguments.get("dynamic") and isinstance(size := metadata.get("imgsz"), list):
         # Left to itself, trtexec would make every free dimension 1.
-        details["shapes"] = {"images": [1, metadata.get("channels", 3), *size]}
+        shape = [1, metadata.get("channels", 3), *size]
+        if all(isinstance(side, int) and side > 0 for side in shape):
+            details["shapes"] = {"images": shape}
     return ModelInfo(
         name=path.name,
         sha256=file_sha256(path),

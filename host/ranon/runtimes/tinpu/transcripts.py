@@ -74,7 +74,10 @@ def read_mlperf_log(document: Document) -> Account:
     for name in ("model", "profile"):
         found = re.findall(rf"m-{name}-\[([^\][\n]*)\]", document.text)
         reading.facts[name] = found[-1] if found else None
-    reading.facts |= {"windows": windows, "errors": re.findall(r"(?<![\w-])e-\[([^\]\n]{0,400})\]", document.text)}
+    reading.facts |= {
+        "windows": windows,
+        "errors": re.findall(r"(?<![\w-])e-\[([^\]\n]{0,400})\]", document.text),
+    }
     if windows:
         mean = fmean(each_ms, weights)
         reading.tool_latency = Latency(

@@ -56,7 +56,9 @@ class _Reader:
                 elif applies and key == "include":
                     self._include(_words(found[2]), base, depth)
                 elif applies:
-                    self._set(key, found[2].rstrip() if key.endswith("command") else " ".join(_words(found[2])))
+                    self._set(
+                        key, found[2].rstrip() if key.endswith("command") else " ".join(_words(found[2]))
+                    )
             except ValueError as error:
                 raise UsageError(f"{path} line {number}: {error}.", "Correct that line.") from error
 

@@ -1,0 +1,35 @@
+"""The most that ranon reads. docs/limits.md states the same figures."""
+
+from pathlib import Path
+from typing import Any
+
+from ranon.records.errors import UsageError
+from ranon.records.units import format_bytes
+
+DOCUMENT_BYTES = 1 << 30
+TEXT_BYTES = 64 << 20
+YAML_BYTES = 4 << 20
+XML_BYTES = 256 << 20
+TENSOR_BYTES = 2 << 30
+BUNDLE_BYTES, BUNDLE_FILES = 1 << 30, 20_000
+IMAGE_PIXELS = 150_000_000
+DEEPEST = 40
+_NESTING = (dict, list, tuple)
+
+
+def require_size(name: str | Path, size: int, limit: int, fix: str = "Is it the right file?") -> None:
+    if size > limit:
+        raise UsageError(f"{name} holds more than {format_bytes(limit)}, the most that ranon reads.", fix)
+
+
+def require_shallow(name: str | Path, value: object) -> None:
+    """For JSON that is passed on as it came, to code that calls itself once for each level."""
+    level: list[Any] = [value] if isinstance(value, _NESTING) else []
+    for _ in range(DEEPEST + 1):
+        contents = (one.values() if isinstance(one, dict) else one for one in level)
+        level = [inner for content in contents for inner in content if isinstance(inner, _NESTING)]
+        if not level:
+            return
+    raise UsageError(
+        f"{name} is nested more than {DEEPEST} levels deep.", "Give the file as the tool wrote it."
+    )
