@@ -226,6 +226,8 @@ def build_graph(
 ) -> Graph:
     """`folder` holds the model's external data, of which only what a rule asks for is read."""
     _require_text(model)
+    if not all(output.name for output in model.graph.output):
+        raise UsageError("The model is broken: an output has no name.", _REEXPORT)
     if model.functions:
         from onnx.inliner import inline_local_functions
 

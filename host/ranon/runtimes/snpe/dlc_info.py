@@ -8,7 +8,7 @@ from ranon.records.base import Record
 _ANNOTATED = re.compile(r"(.*?) \((?:data type: )?([A-Za-z]+_\d++)(.{0,400})\)(?: \[NW \w+\])?")
 _DIMENSIONS = re.compile(r"tensor dimension: \[([\d, ]*)\]")
 _ENCODING = re.compile(
-    r"(?:(\S.*?) )?encoding ?: (?:bitwidth (\d+), )?min (\S+), max (\S+), (?:scale|delta) (\S+), offset ([-\d.]+)"
+    r"(?:(\S.*?) )?encoding ?: (?:bitwidth (\d\d?), )?min (\S+), max (\S+), (?:scale|delta) (\S+), offset ([-\d.]+)"
 )
 _FOOTER = {
     "converter_version": r"DLC created with converter version:[ \t]*([\w.-]+)",
@@ -70,12 +70,12 @@ class DlcInfo(Record):
         names = {tensor.name for op in self.ops for tensor in op.outputs} | {op.name for op in self.ops}
         widths = [int(match[1]) for kind in kinds if (match := re.search(r"Fxp_(\d\d?)$", kind))] or [
             # SNPE 1 leaves the usual width out.
-            int(encoding.get("bitwidth", 8))
+            int(int(encoding.get("bitwidth", 8)))
             for name, encoding in self.encodings.items()
             if name in names or name == "output"
         ]
         if widths:
-            return f"int{min(widths):.0f}"
+            return f"int{min(widths)}"
         if self.quantized is False and self.ops:
             return "fp16" if "Float_16" in kinds else "fp32"
         return None
