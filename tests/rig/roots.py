@@ -127,6 +127,22 @@ def bare_root():
     return _cached("bare", lambda work: _busybox_root(work, "armhf", "bullseye", [])[0])
 
 
+def _build_arm_numpy(work):
+    root, kept = _unpack(work, "armhf", [_SUITE], ["python3-numpy"]), work / "kept"
+    shutil.copytree(
+        root / "usr/lib/python3/dist-packages/numpy", kept / "numpy", ignore=shutil.ignore_patterns("tests")
+    )
+    for name in ("libblas.so.3", "liblapack.so.3", "libgfortran.so.5"):
+        shutil.copy(next(root.rglob(name)), kept)
+    _run(sys.executable, "-m", "compileall", "-q", "--invalidation-mode=unchecked-hash", kept)
+    return kept
+
+
+def arm_numpy():
+    """numpy for armhf, which PyPI lacks, with its libraries: one folder for PYTHONPATH and LD_LIBRARY_PATH."""
+    return _cached("numpy-armhf", _build_arm_numpy)
+
+
 def adbd_root():
     """Unpacked, never installed: its package would start a shell without authentication on every interface."""
     native = _run(program("dpkg", "dpkg"), "--print-architecture").strip()
@@ -134,4 +150,4 @@ def adbd_root():
 
 
 if __name__ == "__main__":
-    print(adbd_root(), arm_root("arm64"), arm_root("armhf"), bare_root(), sep="\n")
+    print(adbd_root(), arm_root("arm64"), arm_root("armhf"), bare_root(), arm_numpy(), sep="\n")

@@ -3,6 +3,7 @@
 import shutil
 
 from tests.rig.bare import BareBoard, build_portable_python
+from tests.rig.roots import arm_numpy
 from tests.standins.dpu import boards, models
 from tests.support.cli import ranon
 
@@ -35,3 +36,23 @@ def test_from_a_quantized_model_to_a_checked_run(start_board, ssh_client, tmp_pa
     assert wrong.codes == ["dpu-cpu-mismatch"]
     assert "arm64 in the model and arm32 on the board" in wrong.record["findings"][0]["message"]
     assert dpu.jobs == jobs
+
+
+def test_vart_runs_there_too(start_board, ssh_client, tmp_path):
+    """The stand-in is in Python, so unlike the real VART it loads into the Python that ranon brings."""
+    board = start_board(BareBoard, ssh_client)
+    dpu = boards.VartBoard(board.folder / "zynqmp")
+    shutil.copytree(dpu.root / "usr/local", board.local, dirs_exist_ok=True)
+    shutil.copytree(arm_numpy(), board.local / "lib")
+    modules = f"{dpu.env['PYTHONPATH']}:/usr/local/lib"
+    board.setenv(STANDIN_BOARD=dpu.root, PYTHONPATH=modules, LD_LIBRARY_PATH="/usr/local/lib")
+    build_portable_python("armhf")
+    net = models.detector()
+    model, reference = models.save_xmodel(tmp_path / "a.xmodel", net), models.save_onnx(tmp_path / "a.onnx", net)
+    on = [*board.arguments, "--sysroot", dpu.root]
+
+    result = ranon("run", model, *on, "--reference", reference, "--iterations=5", "--json").record
+
+    assert (result["board"]["arch"], result["verdict"]) == ("armv7l", "full")
+    assert (result["outputs"]["status"], len(result["outputs"]["tensors"])) == ("match", 3)
+    assert (result["activity"]["dpu"]["state"], result["activity"]["dpu"]["events"]) == ("seen", 5)
