@@ -99,8 +99,9 @@ def _syntax_mistake(error: MarkedYAMLError, text: str, path: Path) -> UsageError
 class Tree:
     """`data` is made of dicts, lists, text and None. `lines` and `nulls` say how each place was written."""
 
-    def __init__(self, text: str, path: Path) -> None:
-        self.path = path
+    def __init__(self, text: str, path: Path, *, last_key_wins: bool = False) -> None:
+        """`last_key_wins` is for the files of a program that takes a repeated key without a word."""
+        self.path, self._last_key_wins = path, last_key_wins
         self.lines: dict[Place, int] = {(): 1}
         self.nulls: dict[Place, str] = {}
         self._budget = len(text) + _MOST_REPEATED_VALUES
@@ -153,7 +154,7 @@ class Tree:
                     if not isinstance(source, MappingNode):
                         raise self._at(key, "<< takes a mapping, or an alias of one")
                     merged = self._entries(source, depth + 1) | merged
-            elif name in own:
+            elif name in own and not self._last_key_wins:
                 first = own[name][0].start_mark.line + 1
                 raise self._at(
                     key, f"{name} is already given on line {first}", "Remove or rename one of them."

@@ -86,7 +86,12 @@ def _nothing_ran(device: str, claim: PlacementClaim, disowned: bool, state: str)
 
 
 def judge_verdict(
-    device: str, claim: PlacementClaim | None, activity: Activity | None, *, completed: bool
+    device: str,
+    claim: PlacementClaim | None,
+    activity: Activity | None,
+    *,
+    completed: bool,
+    build_only: bool = False,
 ) -> Ruling:
     if device == "cpu":
         return Ruling("cpu", [])
@@ -97,6 +102,11 @@ def judge_verdict(
     disowned = claim.nothing_on_device or (
         placement.complete and placement.off_device > 0 and not placement.on_device
     )
+    if disowned and build_only:
+        fix = (
+            "Mend the causes and compile again. Where none is given, try `ranon check` on the ONNX model."
+        )
+        return Ruling("none", [findings.NOTHING_ON_DEVICE(f"The compiler put nothing on {device}.", fix)])
     if disowned or state == "idle":
         return Ruling("none", _nothing_ran(device, claim, disowned, state))
 

@@ -26,6 +26,7 @@ class Explanation(Record):
     files: list[str]
     status: Status | None = None  # None where the file does not show how the run ended.
     simulated: bool = False
+    build_only: bool = False  # The verdict is on what a compiler made. The file shows no inference.
     version: str | None = None
     device: str | None = None
     precision: str | None = None

@@ -9,6 +9,13 @@ from ranon.reports import parts
 from ranon.reports.result import MEANINGS
 
 _FALLBACKS_SHOWN, _ITEMS_SHOWN, _FACT_CHARACTERS = 10, 8, 400
+_BUILD_MEANINGS = {
+    "full": "all of it was compiled for {device}; this shows no run",
+    "partial": "only part of it was compiled for {device}",
+    "none": "nothing was compiled for {device}",
+    "unproven": "this does not show that all of it runs on {device}",
+    "cpu": "it was compiled for the CPU, as asked",
+}
 _OWN_KINDS = ("run", "bundle", "result")
 # Of all that a result holds, these say which run it was. `ranon runs show` and --json give the rest.
 _RUN_FACTS = ("id", "created", "board", "model", "runtime")
@@ -18,7 +25,8 @@ def _headline(explanation: Explanation) -> Text:
     state = explanation.verdict or (None if explanation.status == "ok" else explanation.status)
     if state is None:
         return Text.assemble(("NO VERDICT", "bold"), " this does not say where a model ran")
-    meaning = printable(MEANINGS[state].format(device=explanation.device))
+    meanings = MEANINGS | _BUILD_MEANINGS if explanation.build_only else MEANINGS
+    meaning = printable(meanings[state].format(device=explanation.device))
     line = Text.assemble(parts.word(state, state.upper()), " ", meaning)
     return line.append(" (simulated)", "bold magenta") if explanation.simulated else line
 

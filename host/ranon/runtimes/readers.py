@@ -22,6 +22,7 @@ class Account:
     activity: dict[str, Activity] = field(default_factory=dict)
     kind: str | None = None  # In place of the reader's. A combined account must name one.
     runs: int = 1  # How many runs the file holds, where the reader finds the last without `run_start`.
+    build_only: bool = False  # It tells where a compiler put the layers, and shows no inference.
     parsed: Any = None  # The reader's own, for `combine`. Never printed.
 
 

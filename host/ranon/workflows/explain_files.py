@@ -105,7 +105,9 @@ def _judge(account: Account, files: Sequence[ReadFile]) -> Explanation:
     ruling = None
     if reading.failure is None and reading.placement is not None and device is not None:
         activity = account.activity.get(device)
-        ruling = judge_verdict(device, reading.placement, activity, completed=account.completed)
+        ruling = judge_verdict(
+            device, reading.placement, activity, completed=account.completed, build_only=account.build_only
+        )
     layers = reading.placement.layers if reading.placement else []
     findings = [
         *([reading.failure] if reading.failure else []),
@@ -120,6 +122,7 @@ def _judge(account: Account, files: Sequence[ReadFile]) -> Explanation:
         files=[file.name for file in files],
         status="failed" if reading.failure else "ok" if account.completed else None,
         simulated=reading.simulated,
+        build_only=account.build_only and ruling is not None,
         version=reading.version,
         device=device,
         precision=reading.precision,

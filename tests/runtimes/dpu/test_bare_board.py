@@ -48,7 +48,10 @@ def test_vart_runs_there_too(start_board, ssh_client, tmp_path):
     board.setenv(STANDIN_BOARD=dpu.root, PYTHONPATH=modules, LD_LIBRARY_PATH="/usr/local/lib")
     build_portable_python("armhf")
     net = models.detector()
-    model, reference = models.save_xmodel(tmp_path / "a.xmodel", net), models.save_onnx(tmp_path / "a.onnx", net)
+    model, reference = (
+        models.save_xmodel(tmp_path / "a.xmodel", net),
+        models.save_onnx(tmp_path / "a.onnx", net),
+    )
     on = [*board.arguments, "--sysroot", dpu.root]
 
     result = ranon("run", model, *on, "--reference", reference, "--iterations=5", "--json").record

@@ -6,6 +6,7 @@ import ranon
 from ranon.records.errors import UsageError
 from ranon.runtimes.dpu.config import fingerprint_differences
 from tests.standins.dpu import boards, compilers, models
+from tests.support import cli
 from tests.support.pastes import assert_no_cut_is_full, assert_reads_alike_when_pasted, explained
 
 WARNING = "[DNNC][Warning] layer [{}] {}is not supported in DPU, deploy it in CPU instead.\n"
@@ -233,3 +234,14 @@ def test_an_elf_tells_its_kernel_and_is_held_against_a_design(tmp_path, hwh):
         elf.write_bytes(whole[:size])
         with pytest.raises(UsageError, match="cut short"):
             ranon.run(elf)
+
+
+def test_what_never_ran_is_not_said_to_have(tmp_path):
+    elf = models.save_elf(tmp_path / "dpu_pose.elf", models.detector(), "pose")
+    (info := tmp_path / "pose_kernel.info").write_text(report(["DPU"]))
+    said = ranon.explain(elf)
+    assert (said.verdict, said.build_only, said.facts["input_nodes"]) == ("unproven", True, ["stem 6x10x3"])
+    assert "head_7 6x10x7" in cli.ranon("explain", elf).stdout
+    assert cli.ranon("explain", info).stdout.startswith(
+        "FULL all of it was compiled for dpu; this shows no run"
+    )

@@ -118,6 +118,17 @@ def test_configs(task, training, compilation, expected):
     )
 
 
+def test_of_a_repeated_key_the_last_counts_as_it_does_for_modelmaker():
+    twice = CONFIG.replace("  model_name: wave\n", "  quantization: {}\n  quantization: {}\n")
+    assert [explained(twice.format(*pair)).facts["quantization"] for pair in ("02", "21")] == ["2", "1"]
+
+
+def test_a_build_is_not_said_to_have_run():
+    said = explained(report(["nn.conv2d"]))
+    assert (said.verdict, said.build_only) == ("none", True)
+    assert said.findings[0].message == "The compiler put nothing on npu."
+
+
 def test_regression_is_soft_only_in_the_old_release(together):
     config = CONFIG.replace("forecasting", "regression")
     assert "soft-task" in causes(together(config, modelmaker_log(["qnn.dense"], False)))

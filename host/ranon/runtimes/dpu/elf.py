@@ -43,6 +43,10 @@ class Port(Record):
     shape: list[int] | None = None  # Height, width, channels.
     fix_point: int | None = None
 
+    @property
+    def name(self) -> str:
+        return f"{self.node}({self.index})" if self.index else self.node
+
 
 class ElfKernel(Record):
     name: str

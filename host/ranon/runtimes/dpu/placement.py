@@ -100,6 +100,18 @@ def lone_kernel_claim(name: str) -> PlacementClaim:
     return claim
 
 
+def unrun_kernel_claim(name: str) -> PlacementClaim:
+    """A .elf holds one kernel and lists no others, so with neither a report nor a run it settles nothing."""
+    claim = lone_kernel_claim(name)
+    if claim.complete:
+        claim.complete = False
+        claim.gap = f"By its name {name} is its network's only kernel, but a .elf does not show that it ran."
+        claim.remedy = "Run it with `ranon run`."
+    else:
+        claim.remedy = f"Give `ranon explain` dnnc's log or {network_of(name)}_kernel.info too."
+    return claim
+
+
 def vai_log_claim(log: VaiLog) -> PlacementClaim:
     """Never complete: an operator that was not quantized goes to the CPU with no warning."""
     on_dpu = log.dpu_subgraphs or 0

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ranon.files.document import Document
+from ranon.graphs.shapes import spell
 from ranon.records.errors import UsageError
 from ranon.records.reading import Reading
 from ranon.runtimes.dpu import board_tools, design_files, elf, kernel_report, placement, vai_log
@@ -36,7 +37,9 @@ def _failed(reading: Reading, problem: Problem | None) -> Reading:
 def _report_account(report: KernelReport, problem: Problem | None = None) -> Account:
     reading = Reading(version=report.compiler_version, precision="int8")
     reading.placement, reading.facts = placement.kernel_claim(report), report.model_dump(exclude={"complete"})
-    return Account(_failed(reading, problem), DEVICE, completed=report.complete, parsed=report)
+    return Account(
+        _failed(reading, problem), DEVICE, completed=report.complete, build_only=True, parsed=report
+    )
 
 
 def _read_report(document: Document) -> Account:
@@ -47,13 +50,19 @@ def _read_vai_log(document: Document) -> Account:
     log = vai_log.read_vai_log(document.text)
     reading = Reading(precision="int8", placement=placement.vai_log_claim(log))
     reading.facts = log.model_dump(exclude={"done"})
-    return Account(_failed(reading, compiler_problem(document.text)), DEVICE, completed=log.done)
+    return Account(
+        _failed(reading, compiler_problem(document.text)), DEVICE, completed=log.done, build_only=True
+    )
 
 
 def _read_dlet(document: Document) -> Account:
     made = re.search(r"Generate DPU DCF file\s+(\S+)\s+successfully", document.text)
     reading = Reading(facts={"dcf": made[1] if made else None})
     return Account(_failed(reading, compiler_problem(document.text)), completed=bool(made))
+
+
+def _node(port: elf.Port) -> str:
+    return f"{port.name} {spell(port.shape)}" if port.shape else port.name
 
 
 def _read_elf(document: Document) -> Account:
@@ -63,13 +72,16 @@ def _read_elf(document: Document) -> Account:
     first = kernels[0]
     reading = Reading(version=first.compiler_version, precision="int8")
     if len(kernels) == 1:
-        reading.placement = placement.lone_kernel_claim(first.name)
+        reading.placement = placement.unrun_kernel_claim(first.name)
     reading.facts = {
+        "kernel": first.name,
+        "input_nodes": [_node(port) for port in first.inputs] or None,
+        "output_nodes": [_node(port) for port in first.outputs] or None,
         "cpu_arch": first.cpu_arch,
         "dpu": first.dpu.facts(),
         "kernels": [kernel.model_dump(exclude={"dpu", "cpu_arch"}) for kernel in kernels],
     }
-    return Account(reading, DEVICE, completed=True, parsed=first)
+    return Account(reading, DEVICE, completed=True, build_only=True, parsed=first)
 
 
 def _hardware(cores: Sequence[DpuConfig], **facts: Any) -> Account:

@@ -68,14 +68,7 @@ def _ports(run: Run, side: str, kernel: ElfKernel, report: KernelReport | None) 
             f"The kernel {kernel.name} does not say which nodes are its {side}.",
             f"Give dnnc's report with --build-log, or name them with --option {side}=NODE,NODE.",
         )
-    return [
-        {
-            "name": f"{one.node}({one.index})" if one.index else one.node,
-            "node": one.node,
-            "index": one.index or 0,
-        }
-        for one in ports
-    ]
+    return [{"name": one.name, "node": one.node, "index": one.index or 0} for one in ports]
 
 
 def _library(run: Run, kernel: ElfKernel, path: Path) -> dict[str, Path | Blob]:

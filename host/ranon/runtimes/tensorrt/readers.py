@@ -33,7 +33,10 @@ _RUN_END = re.compile(r"^&&&& (?:PASSED|FAILED) .*", re.MULTILINE)
 
 def _read_log(document: Document) -> Account:
     log = parse_log(document.text)
-    return Account(read_log(log), device_of(log), completed=is_finished(log))
+    reading = read_log(log)
+    layers = reading.placement.layers if reading.placement else []
+    shows_a_run = reading.tool_latency or reading.timed_s or any(layer.time_ms for layer in layers)
+    return Account(reading, device_of(log), completed=is_finished(log), build_only=not shows_a_run)
 
 
 def _engine_account(layers: list[EngineLayer], *, whole: bool, ran: bool) -> Account:
@@ -48,7 +51,7 @@ def _engine_account(layers: list[EngineLayer], *, whole: bool, ran: bool) -> Acc
     elif not ran and not claim.gap:
         claim.gap = "Layer information describes an engine, and does not show that it ran."
         claim.remedy = "Run the engine with `ranon run`."
-    return Account(reading, "dla", completed=whole and ran)
+    return Account(reading, "dla", completed=whole and ran, build_only=not ran)
 
 
 def _read_layer_info(document: Document) -> Account:

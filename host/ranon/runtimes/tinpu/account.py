@@ -77,4 +77,5 @@ def account_of(files: Files, kind: str | None = None) -> Account:
     elif files.model and dataclasses.replace(files, model=None) == Files():
         reading.findings.append(findings.JUDGED_FOR_F28P55("A model alone is judged as one for TI's F28P55."))
     completed = bool(log and "total" in log.memory) or bool(library and library.is_whole)
-    return Account(reading, "npu", completed, kind=kind, runs=log.runs if log else 1, parsed=files)
+    runs = log.runs if log else 1
+    return Account(reading, "npu", completed, kind=kind, runs=runs, build_only=True, parsed=files)

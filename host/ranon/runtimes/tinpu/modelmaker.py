@@ -51,7 +51,7 @@ def is_config(text: str) -> bool:
 
 
 def read_config(text: str, name: str) -> Config:
-    tree = Tree(text, Path(name))
+    tree = Tree(text, Path(name), last_key_wins=True)
 
     def section(title: str) -> dict[str, Any]:
         found = tree.data.get(title)
