@@ -37,25 +37,22 @@ def test_from_a_quantized_model_to_a_checked_run(start_board, ssh_client, tmp_pa
     assert "arm64 in the model and arm32 on the board" in wrong.record["findings"][0]["message"]
     assert dpu.jobs == jobs
 
+    assert_vart_runs(board, net, reference, tmp_path)
 
-def test_vart_runs_there_too(start_board, ssh_client, tmp_path):
-    """The stand-in is in Python, so unlike the real VART it loads into the Python that ranon brings."""
-    board = start_board(BareBoard, ssh_client)
+
+def assert_vart_runs(board, net, reference, tmp_path):
+    """The stand-in is in Python, so unlike the real VART it loads into the Python that ranon brought."""
     dpu = boards.VartBoard(board.folder / "zynqmp")
+    (board.local / "bin/dexplorer").unlink()
     shutil.copytree(dpu.root / "usr/local", board.local, dirs_exist_ok=True)
-    shutil.copytree(arm_numpy(), board.local / "lib")
-    modules = f"{dpu.env['PYTHONPATH']}:/usr/local/lib"
-    board.setenv(STANDIN_BOARD=dpu.root, PYTHONPATH=modules, LD_LIBRARY_PATH="/usr/local/lib")
-    build_portable_python("armhf")
-    net = models.detector()
-    model, reference = (
-        models.save_xmodel(tmp_path / "a.xmodel", net),
-        models.save_onnx(tmp_path / "a.onnx", net),
-    )
-    on = [*board.arguments, "--sysroot", dpu.root]
+    shutil.copytree(arm_numpy(), board.local / "lib", dirs_exist_ok=True)
+    env = {"STANDIN_BOARD": dpu.root, "PYTHONPATH": f"{dpu.env['PYTHONPATH']}:/usr/local/lib"}
+    on = [*board.arguments, "--sysroot", dpu.root, *(f"--env={name}={value}" for name, value in env.items())]
+    model = models.save_xmodel(tmp_path / "yolo.xmodel", net)
 
     result = ranon("run", model, *on, "--reference", reference, "--iterations=5", "--json").record
 
     assert (result["board"]["arch"], result["verdict"]) == ("armv7l", "full")
+    assert result["facts"]["dpu"]["fingerprint"] == hex(models.FINGERPRINT)
     assert (result["outputs"]["status"], len(result["outputs"]["tensors"])) == ("match", 3)
     assert (result["activity"]["dpu"]["state"], result["activity"]["dpu"]["events"]) == ("seen", 5)
