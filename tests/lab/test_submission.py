@@ -1,12 +1,20 @@
 """What travels through the shared folder, and what a worker refuses to take from it."""
 
+from pathlib import Path
+
 import pytest
 
+from ranon.lab.station import Station
 from ranon.lab.suite_file import SuiteSource
+from ranon.lab.temporal.activities import Activities
+from ranon.lab.temporal.client import shelve
 from ranon.lab.temporal.ledger import Entry, Ledger, Opening
+from ranon.lab.temporal.messages import Assignment
 from ranon.lab.temporal.shelf import Shelf
 from ranon.lab.temporal.submission import Parcel, pack, unpack
+from ranon.records.board import BoardSpec
 from ranon.records.errors import LabError, UsageError
+from ranon.records.observer import Observer
 from ranon.records.suite import Cell, Suite
 from ranon.stages.model import inspect_model
 from tests.support.models import conv_net
@@ -77,3 +85,65 @@ def test_late_news_of_an_old_attempt_undoes_nothing(shelf):
     ledger.note(Entry(cell=cell.model_copy(update={"attempt": 10, "state": "passed"})))
     ledger.note(Entry(cell=cell.model_copy(update={"attempt": 9})))
     assert (ledger.suite().cells[0].state, ledger.progress()) == ("passed", (1, 1))
+
+
+def packed(path, shelf):
+    (row,) = pack(SuiteSource(path).plan().tasks, shelf)
+    return row
+
+
+@pytest.mark.parametrize("key", ["cgt", "c2000ware", "converter_args", "quantizer_args", "more_inputs"])
+def test_options_that_reach_the_workers_tools_need_the_owners_leave(write_suite, shelf, key):
+    row = packed(write_suite(f"models: a.onnx\noption: {key}=/opt/mine"), shelf)
+    with pytest.raises(UsageError, match=f"no {key} from a suite"):
+        unpack(row, shelf, allow_code=False)
+    assert unpack(row, shelf, allow_code=True).options == {key: "/opt/mine"}
+
+
+@pytest.mark.parametrize("key", ["hwh", "dcf", "arch", "prototxt", "overlay"])
+def test_an_options_file_travels_and_none_is_taken_from_the_worker(
+    write_suite, shelf, tmp_path, ranon_home, key
+):
+    for name in ("dpu.bit", "dpu.xclbin"):
+        (tmp_path / name).write_text(name)
+    row = packed(write_suite(f"models: a.onnx\noption: {key}=dpu.bit"), shelf)
+    assert str(tmp_path) not in row.model_dump_json()
+    arrived = Path(unpack(row, shelf, allow_code=False).options[key])
+    assert (arrived.is_relative_to(ranon_home), arrived.read_text()) == (True, "dpu.bit")
+    assert arrived.with_suffix(".xclbin").exists() == (key == "overlay")
+    row.option_files, row.options["options"] = {}, {key: str(tmp_path / "dpu.bit")}
+    with pytest.raises(UsageError, match=f"{key} names a path on the worker"):
+        unpack(row, shelf, allow_code=True)
+
+
+def test_only_an_overlay_may_be_missing_from_the_host(write_suite, shelf):
+    row = packed(write_suite("models: a.onnx\noption: overlay=dpu.bit"), shelf)
+    assert unpack(row, shelf, allow_code=False).options == {"overlay": "dpu.bit"}
+    with pytest.raises(UsageError, match=r"line 3: hwh names .*top\.hwh, which does not exist"):
+        packed(write_suite("models: a.onnx\noption:\n  hwh: top.hwh"), shelf)
+
+
+def test_both_halves_of_a_caffe_model_travel(write_suite, shelf, tmp_path):
+    (tmp_path / "net.caffemodel").write_bytes(b"synthetic weights")
+    (tmp_path / "net.prototxt").write_text("layer { fixed_param {} }")
+    request = unpack(packed(write_suite("models: net.caffemodel"), shelf), shelf, allow_code=False)
+    assert inspect_model(request.model).format == "dpu-caffe"
+
+
+def test_a_cancelled_cell_does_not_wait_for_a_seat(write_suite, shelf):
+    source = SuiteSource(write_suite("models: a.onnx\nboards: orin"))
+    plan = source.plan()
+    work = Assignment(
+        suite="abc",
+        submission=shelve(source, plan, shelf, [], plan.baseline),
+        row=0,
+        cell=Cell(index=0, model="m", target="orin"),
+        board="orin",
+        host="pc",
+        silence_s=30,
+        longest_s=60,
+    )
+    station = Station("orin", BoardSpec(address="local"), Observer())
+    station.stop()
+    full = Activities(shelf, [], Observer(), allow_code=False, parallel=0)
+    assert full._attempt(station, work).outcome.kind == "stopped"

@@ -104,6 +104,14 @@ def test_any_board_goes_round_one_that_is_held(write_suite):
     assert "soldering" in next(cell["reason"] for cell in cells if cell["state"] == "fault")
 
 
+def test_a_held_board_gives_up_its_seat(write_suite):
+    add("a-held", "sim://jetson-orin")
+    add("here")
+    invoke("board", "hold", "a-held")
+    path = write_suite(f"models: a.onnx\nboards: {{any: rack=b}}\ndevices: cpu\n{QUICK}")
+    assert invoke("suite", path, "--json", "--parallel", "1").record["board"]["name"] == "here"
+
+
 def test_the_next_night_tells_only_what_got_worse(write_suite):
     path = write_suite(f"models: [a.onnx, b.onnx]\n{QUICK}gates: {{against: last}}")
     assert "nothing to compare" in invoke("suite", path).stderr

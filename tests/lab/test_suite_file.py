@@ -135,3 +135,11 @@ def test_the_schema_agrees_with_the_reader():
         ("- path:", "- inputs:"),
     ):
         assert not validator.is_valid(load(WHOLE.replace(old, new))), new
+
+
+@pytest.mark.parametrize(
+    "text", ["models: a.onnx\ngates:\n  max-slowdown:", "models:\n- path: a.onnx\n  gates: {require: }"]
+)
+def test_a_gate_left_blank_is_a_mistake(write_suite, text):
+    with pytest.raises(UsageError, match=r"line 3: the gate \w+ has no value"):
+        read(write_suite(text))

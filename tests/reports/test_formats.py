@@ -130,3 +130,20 @@ def test_bad_usage(tmp_path):
     ]:
         assert said in invoke("report", *arguments, status=2).stderr
     assert not out.exists()
+
+
+def test_a_cell_that_ran_before_and_is_skipped_now_does_not_pass_the_gate():
+    earlier = store_suite(store_run())
+    later = store_suite({"model": "net.onnx", "device": "cpu", "state": "skipped", "reason": "Gone."}, day=1)
+    assert csv_rows(later.id, "--against", earlier.id)[0]["state"] == "skipped"
+    assert csv_rows(later.id, "--against", earlier.id, "--max-slowdown", "3%")[0]["state"] == "unproven"
+
+
+def test_a_run_is_not_reported_under_a_precision_that_it_did_not_have():
+    run = store_run(precision="fp32")
+    suite = store_suite(
+        {"model": "m", "device": "cpu", "precision": "int8", "state": "passed", "run": run.id}
+    )
+    assert [(row["precision"], row["ran_in"]) for row in csv_rows(suite.id)] == [("int8", "fp32")]
+    for kind in ("markdown", "junit", "html"):
+        assert "cpu int8, ran in fp32" in report(kind, suite.id)

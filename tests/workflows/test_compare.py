@@ -3,9 +3,12 @@ import shutil
 import numpy as np
 import pytest
 
+from ranon.cli.suites import conclude
+from ranon.lab.plan import Baseline
 from ranon.records.placement import Fallback, Placement
 from ranon.records.result import Latency, Spread
 from ranon.store.runs import run_folder
+from ranon.store.suites import save_suite
 from tests.support.stored import invoke, store_run, store_suite, timings
 
 GATE = ("--max-slowdown", "3%")
@@ -125,3 +128,20 @@ def test_a_suite_against_an_earlier_one_tells_only_what_got_worse():
 
 def test_suites_with_nothing_in_common_prove_nothing():
     compare(store_suite(store_run(model="a")), store_suite(store_run(model="b")), *GATE, status=4)
+
+
+def test_a_cell_that_newly_fails_its_suites_own_gate_is_worse():
+    earlier = store_suite(store_run(), {"model": "was-off", "device": "cpu", "state": "fault"})
+    later = store_suite(store_run(timings(10, seed=1)), store_run(model="was-off", outputs="mismatch"), day=1)
+    later.cells[0].state, later.cells[0].reason = "failed", "The peak memory is over the limit."
+    save_suite(later)
+    cells = compare(earlier, later, *GATE, status=1)["cells"]
+    assert [(cell["worse"], cell["gate"]) for cell in cells] == [(True, "failed")] * 2
+    assert "The peak memory is over the limit." in invoke("compare", earlier.id, later.id).stdout
+
+
+def test_a_suite_names_the_cell_behind_its_exit_status_though_it_is_no_worse(capsys):
+    earlier = store_suite(store_run())
+    later = store_suite(store_run(), {"model": "new", "state": "error", "reason": "It is cut short."}, day=1)
+    assert conclude(later, Baseline(against="last"), earlier, as_json=False) == 2
+    assert "It is cut short." in capsys.readouterr().out

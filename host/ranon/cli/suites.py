@@ -75,13 +75,17 @@ def preview(suite: "Suite", *, as_json: bool) -> int:
 def conclude(suite: "Suite", baseline: "Baseline", earlier: "Suite | None", *, as_json: bool) -> int:
     """Prints the matrix, or with an earlier suite what got worse, and gives the exit status."""
     from ranon.reports.comparison import describe_suite_comparison
-    from ranon.reports.suite import describe_outcome
+    from ranon.reports.suite import describe_outcome, describe_reasons
     from ranon.workflows.compare import compare_suites
 
     statuses = [suite.exit_status]
     if earlier:
         comparison = compare_suites(earlier, suite, baseline.max_slowdown)
-        print_json(comparison) if as_json else show(*describe_suite_comparison(comparison), "")
+        # Whatever sets the exit status is named, though it is no worse than before.
+        changes = zip(suite.cells, comparison.cells, strict=False)
+        unsaid = [cell for cell, one in changes if cell.exit_status and not (one.worse or one.gate)]
+        said = [*describe_suite_comparison(comparison), *describe_reasons(unsaid), ""]
+        print_json(comparison) if as_json else show(*said)
         statuses.append(comparison.exit_status)
     elif not as_json:
         print_matrix(suite)

@@ -4,7 +4,7 @@ import contextlib
 import fcntl
 from collections.abc import Iterator, Mapping, Sequence
 
-from ranon.lab.plan import Baseline, Plan, attempt_at, cells_of
+from ranon.lab.plan import Baseline, Plan, attempt_at, cells_of, selection
 from ranon.lab.station import outcome_of, why_unsuited
 from ranon.records.board import BoardSpec
 from ranon.records.errors import RanonError, UsageError
@@ -19,9 +19,16 @@ from ranon.store.suites import find_suite, list_suites, load_suite, suite_folder
 Targets = Mapping[str, Sequence[str]]
 
 
-def new_suite(plan: Plan, targets: Targets) -> Suite:
+def new_suite(plan: Plan, targets: Targets, select: Sequence[str] = ()) -> Suite:
     cells = cells_of([task.row for task in plan.tasks], targets)
-    return Suite(id=new_run_id(), name=plan.name, file=str(plan.file), created=timestamp(), cells=cells)
+    return Suite(
+        id=new_run_id(),
+        name=plan.name,
+        file=str(plan.file),
+        created=timestamp(),
+        select=selection(select),
+        cells=cells,
+    )
 
 
 def latest_of(plan: Plan) -> Suite | None:
@@ -29,21 +36,32 @@ def latest_of(plan: Plan) -> Suite | None:
     return next(same, None)
 
 
+def selection_to_resume(earlier: Suite, select: Sequence[str]) -> list[str]:
+    """Its own, since any other would drop cells from it."""
+    if select and selection(select) != earlier.select:
+        began = f"with --select {','.join(earlier.select)}" if earlier.select else "on all its boards"
+        raise UsageError(f"The suite {earlier.id} began {began}.", "Leave out --select to finish it.")
+    return earlier.select
+
+
 def resumed(earlier: Suite, plan: Plan, targets: Targets) -> Suite:
     """The file as it is now, with every cell that `earlier` finished and that has not changed since."""
-    before = {(cell.key, cell.digest): cell for cell in earlier.cells}
+    before = {cell.key: cell for cell in earlier.cells}
     cells = new_suite(plan, targets).cells
     for cell in cells:
-        old = before.get((cell.key, cell.digest))
-        if not old or cell.state != "pending":
+        old = before.get(cell.key)
+        if not old:
             continue
+        # Also across a change: one that was undone would otherwise come to the id of a stored run.
         cell.attempt, cell.faults = old.attempt, old.faults
-        if old.is_finished and (old.run or old.state == "skipped"):
+        if cell.state != "pending" or cell.digest != old.digest:
+            continue
+        if old.is_finished:
             cells[cell.index] = old.model_copy(update={"index": cell.index})
         elif is_stored(run_id := attempt_at(earlier.id, old).run_id):
             result = load_result(run_folder(run_id))
             outcome = outcome_of(result, plan.tasks[cell.index // len(targets)].row.gates)
-            if outcome.kind == "done":
+            if outcome.kind == "done" and outcome.state != "error":
                 cell.board, cell.run = result.board.name, run_id
                 cell.state, cell.reason = outcome.state, outcome.reason
     return earlier.model_copy(update={"cells": cells, "finished": None, "quarantined": {}})
@@ -81,7 +99,9 @@ def mark_impossible(cells: list[Cell], plan: Plan, targets: Targets, specs: Mapp
 
 def is_forerunner(other: Suite, suite: Suite) -> bool:
     is_earlier = other.name == suite.name and other.created < suite.created
-    return is_earlier and bool(other.finished) and any(cell.run for cell in other.cells)
+    # The cells that a part lacks would count as new, and pass any gate.
+    covers = set(other.select) <= set(suite.select)
+    return is_earlier and covers and bool(other.finished) and any(cell.run for cell in other.cells)
 
 
 def earlier_suite(suite: Suite, baseline: Baseline) -> Suite | None:

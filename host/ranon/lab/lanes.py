@@ -130,8 +130,10 @@ class Lanes:
             if outcome.kind in ("fault", "unreachable"):
                 return True
             voice.succeeded()
-            if outcome.kind == "busy":  # Lets another board have the cell.
+            if outcome.kind == "busy":  # Lets another board have the cell, and the seat.
+                self._seats.release()
                 self._stopping.wait(0.5)
+                self._seats.acquire()
 
     def _settle(self, cell: Cell, board: str, outcome: Outcome, began: float) -> None:
         with self._changed:

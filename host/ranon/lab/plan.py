@@ -74,6 +74,11 @@ def targets_of(each: str | None, any_one: str | None, boards: list[str]) -> dict
     return {name: [name] for name in boards}
 
 
+def selection(selectors: Sequence[str]) -> list[str]:
+    """One spelling for each --select that means the same."""
+    return sorted({part.strip().casefold() for selector in selectors for part in selector.split(",")} - {""})
+
+
 def narrowed(targets: Mapping[str, Sequence[str]], wanted: Container[str]) -> dict[str, list[str]]:
     kept = {target: [name for name in boards if name in wanted] for target, boards in targets.items()}
     if not any(kept.values()):

@@ -26,7 +26,9 @@ def why_unsuited(request: RunRequest, model: ModelInfo, report: BoardReport) -> 
     """As far as can be told without a lease."""
     try:
         device = choose(request, model, report)[1]
-        if report.simulated and report.board.target in target_names() and device != "cpu":
+        # What a real GPU computes in is its runtime's choice.
+        is_fixed = device != "cpu" and (report.simulated or device != "gpu")
+        if is_fixed and report.board.target in target_names():
             target_named(report.board.target).settings(device, request.precision)
     except (UnsuitedError, NoSuchDeviceError) as error:
         return error.message
@@ -50,6 +52,10 @@ class Station:
         self._board: Connection | None = None
         self._attempt: Attempt | None = None
         self._stopped = False
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._stopped
 
     def attempt(
         self, request: RunRequest, gates: Gates, attempt: Attempt, patience_s: float, keep: pipeline.Keep

@@ -21,7 +21,7 @@ from ranon.lab.suite_format import RUN_OPTIONS, ModelEntry, SuiteFile
 from ranon.records.board import BOARD_OPTIONS, BoardSpec
 from ranon.records.errors import UsageError
 from ranon.records.request import RunRequest, make_request
-from ranon.runtimes.registry import runtime_named
+from ranon.runtimes.registry import host_options, runtime_named
 from ranon.stages.connection import attachment_for
 from ranon.stages.model import inspect_model
 
@@ -51,8 +51,8 @@ def _inspected(model: Path) -> tuple[str | None, str | None]:
 class SuiteSource:
     def __init__(self, path: Path) -> None:
         self._shown, self._text = path, read_text(path)
-        self.path = path.absolute()
-        self._folder = self.path.parent
+        self._folder = path.absolute().parent.resolve()  # So that --resume knows the file by any route.
+        self.path = self._folder / path.name
         # Paths are made absolute as they are read, and a suite's are relative to itself.
         with contextlib.chdir(self._folder):
             self.content = parse_yaml(self._text, path, SuiteFile)
@@ -71,6 +71,7 @@ class SuiteSource:
 
     def plan(self) -> Plan:
         content = self.content
+        self._refuse_blank_gates()
         found = [(i, entry, path) for i, entry in enumerate(content.models) for path in self._files(i, entry)]
         alike = Counter(path.name for path in {path for _, _, path in found})
         tasks: dict[tuple[str, str | None, str | None], Task] = {}
@@ -84,6 +85,17 @@ class SuiteSource:
         rules = Rules(retries=content.retries, quarantine_after=content.quarantine_after, wait_s=content.wait)
         baseline = Baseline(against=content.gates.against, max_slowdown=content.gates.max_slowdown)
         return Plan(content.name or self.path.stem, self.path, list(tasks.values()), rules, baseline)
+
+    def _refuse_blank_gates(self) -> None:
+        """As a template leaves one whose variable was not set. It would let everything pass."""
+        own = {("models", index, "gates"): entry.gates for index, entry in enumerate(self.content.models)}
+        lines = Tree(self._text, self._shown).lines
+        for place, gates in {("gates",): self.content.gates, **own}.items():
+            for name in (name for name, value in gates if value is None):
+                if line := lines.get((*place, name)) or lines.get((*place, name.replace("_", "-"))):
+                    raise mistake(
+                        self._shown, line, f"the gate {name} has no value", "Give one, or leave it out."
+                    )
 
     def _files(self, index: int, entry: ModelEntry) -> list[Path]:
         written = os.path.expanduser(entry.path)
@@ -106,6 +118,8 @@ class SuiteSource:
             or gates.require
             or options.get("require")
         )
+        if "options" in options:
+            options["options"] = {k: self._located(index, k, v) for k, v in options["options"].items()}
         sha256, problem = _inspected(path)
         devices, precisions = entry.devices or content.devices, entry.precisions or content.precisions
         axes: list[Sequence[str | None]] = [[*devices] or [None], [*precisions] or [None]]
@@ -127,6 +141,19 @@ class SuiteSource:
                 problem=problem,
             )
             yield Task(row, request)
+
+    def _located(self, index: int, key: str, value: str) -> str:
+        """An option that names a file is relative to the suite too."""
+        option, path = host_options().get(key), self._folder / os.path.expanduser(value)
+        if option and value and os.path.exists(path):
+            return str(path)
+        if option and not (option.is_code or option.may_be_on_board):
+            places = [(*at, name, key) for at in (("models", index), ()) for name in ("option", "options")]
+            with self.blaming(*places):
+                raise UsageError(
+                    f"{key} names {path}, which does not exist.", "Paths are relative to the suite file."
+                )
+        return value
 
     def _check(self, index: int, request: RunRequest) -> None:
         for field, path in paths_in(request):

@@ -60,7 +60,7 @@ class Cell(Record):
     @property
     def is_finished(self) -> bool:
         """What is not finished, `--resume` tries again."""
-        return self.state not in ("pending", "fault")
+        return self.state not in ("pending", "fault", "error")
 
     @property
     def exit_status(self) -> int:
@@ -75,6 +75,7 @@ class Suite(Record):
     created: str  # UTC, ISO 8601.
     finished: str | None = None  # None while it runs, and after an interruption.
     lab: bool = False  # Run by a lab's workers, and copied here.
+    select: list[str] = []  # The --select that left it a part of the file's boards.
     cells: list[Cell] = []
     quarantined: dict[str, str] = {}  # The boards that it gave up on, and why.
 

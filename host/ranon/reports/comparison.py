@@ -78,7 +78,10 @@ def cell_lines(cell: CellComparison) -> list[str]:
     if not (comparison := cell.comparison):
         return [cell.reason or ""]
     lines = [*(one.message for one in comparison.regressions), _speed_sentence(comparison)]
-    if cell.gate in ("failed", "unproven") and not any(str(comparison.gate_reason) in line for line in lines):
+    lines[:0] = [cell.reason] if cell.reason else []
+    if comparison.gate in ("failed", "unproven") and not any(
+        str(comparison.gate_reason) in line for line in lines
+    ):
         lines.append(str(comparison.gate_reason))
     said = {"status", "verdict", "placement", "outputs"}
     changed = [

@@ -37,7 +37,11 @@ class Entry:
 
     @property
     def settings(self) -> str:
-        return " ".join(filter(None, [self.device, self.precision]))
+        asked, ran = (
+            " ".join(filter(None, [self.device, self.precision])),
+            self.result and self.result.precision,
+        )
+        return f"{asked}, ran in {ran}" if ran and ran != self.precision else asked
 
     @property
     def label(self) -> str:
@@ -76,7 +80,8 @@ def run_entry(result: Result) -> Entry:
 
 def cell_entry(suite: Suite, cell: Cell, result: Result | None, change: CellComparison | None) -> Entry:
     state, reason = cell.state, cell.reason or (_why_not_passed(result) if result else None)
-    if state == "passed" and change and change.gate in ("failed", "unproven"):
+    is_milder = state in ("passed", "skipped", "unproven")
+    if is_milder and change and change.gate in ("failed", "unproven") and change.gate != state:
         state, reason = change.gate, change.comparison.gate_reason if change.comparison else change.reason
     if state == "pending":
         reason = reason or "The suite has not reached it."

@@ -17,6 +17,7 @@ _COLUMNS = {
     "board": "board",
     "device": "device",
     "precision": "precision",
+    "ran_in": "result.precision",
     "state": "state",
     "status": "result.status",
     "verdict": "result.verdict",

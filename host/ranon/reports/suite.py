@@ -64,15 +64,19 @@ def summary(suite: Suite) -> str:
 
 def describe_matrix(suite: Suite, results: dict[int, Result]) -> list[RenderableType]:
     rows = [_row(cell, results.get(cell.index), with_runs=bool(results)) for cell in suite.cells]
+    return [parts.table(rows), *describe_reasons(suite.cells)]
+
+
+def describe_reasons(listed: list[Cell]) -> list[RenderableType]:
     alike: dict[tuple[str, str], list[Cell]] = {}
-    for cell in suite.cells:
+    for cell in listed:
         if cell.reason:
             alike.setdefault((cell.state, cell.reason), []).append(cell)
     reasons: list[RenderableType] = [""] if alike else []
     for (_, reason), cells in alike.items():
         more = f" and {len(cells) - 1:,} more" if len(cells) > 1 else ""
         reasons.append(Text.assemble(_state(cells[0]), printable(f" {cells[0].label}{more}: {reason}")))
-    return [parts.table(rows), *reasons]
+    return reasons
 
 
 def describe_outcome(suite: Suite) -> list[RenderableType]:

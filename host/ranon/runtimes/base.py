@@ -1,7 +1,8 @@
 """What a runtime gives the pipeline, and what it may ask of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -50,6 +51,17 @@ class Run(Bench):
         """Job files that supply a Python package and what it needs, where the board lacks them."""
 
 
+@dataclass(frozen=True)
+class HostOption:
+    """A key of --option that acts on the host. A suite must know, since its host may be a lab's worker."""
+
+    is_code: bool = (
+        False  # It picks a program, passes one raw flags or lists further paths. Else it is a file.
+    )
+    beside: tuple[str, ...] = ()  # The suffixes of the files that go with it.
+    may_be_on_board: bool = False  # Where the host has no such file, it names the board's.
+
+
 class Runtime(ABC):
     """Registered under the entry point group `ranon.runtimes`.
 
@@ -62,6 +74,7 @@ class Runtime(ABC):
     # Those of `clocks`, `power_mode`, `calibration`, `plugins`, `vendor_args`, `build_log`, `rate` and
     # `threads` that it acts on. The pipeline refuses the others, so that no flag is ignored in silence.
     honours: ClassVar[frozenset[str]] = frozenset()
+    host_options: ClassVar[Mapping[str, HostOption]] = {}
     simulates: ClassVar[bool] = False  # It runs on simulated boards, where no other runtime does.
 
     def attach(self, spec: BoardSpec) -> Attachment | None:

@@ -6,7 +6,7 @@ from importlib.metadata import entry_points
 from ranon.records.base import nearest
 from ranon.records.board import BoardReport
 from ranon.records.errors import UsageError
-from ranon.runtimes.base import Runtime
+from ranon.runtimes.base import HostOption, Runtime
 
 
 @cache
@@ -20,6 +20,11 @@ def runtimes_of(report: BoardReport) -> list[Runtime]:
     if bridge := report.board.bridge:
         return [runtime_named(bridge.runtime)]
     return [runtime for runtime in all_runtimes() if runtime.simulates == report.simulated]
+
+
+def host_options() -> dict[str, HostOption]:
+    """Of all runtimes, since which one runs is known only at the board."""
+    return {key: option for runtime in all_runtimes() for key, option in runtime.host_options.items()}
 
 
 def runtime_named(name: str) -> Runtime:

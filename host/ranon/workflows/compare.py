@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ranon.judge.gate import EXIT_STATUS, Measured, judge_pair, worst_gate
-from ranon.records.comparison import CellComparison, Comparison, Interleaving, SuiteComparison
+from ranon.records.comparison import CellComparison, Comparison, Gate, Interleaving, SuiteComparison
 from ranon.records.errors import RanonError, UsageError
 from ranon.records.result import Result
 from ranon.records.suite import Cell, Suite
@@ -17,6 +17,7 @@ from ranon.store.runs import load_evidence, load_result, run_folder
 
 INTERLEAVING_FILE = "interleaving.json"
 _MOST_REPEATS = 10
+_OWN_GATES: dict[str, Gate] = {"failed": "failed", "unproven": "unproven"}
 
 
 def parse_slowdown(value: object) -> float:
@@ -88,7 +89,9 @@ def result_of(cell: Cell) -> Result | str:
         return f"its run {cell.run} was deleted or does not open"
 
 
-def _uncompared(cell: Cell, before: Result | str | None, after: Result | str) -> CellComparison:
+def _uncompared(
+    cell: Cell, was: Cell | None, before: Result | str | None, after: Result | str
+) -> CellComparison:
     if isinstance(before, Result):
         reason = f"It ran before, and has no result now ({after})."
         return CellComparison(label=cell.label, state="lost", reason=reason, worse=True, gate="unproven")
@@ -103,24 +106,30 @@ def _uncompared(cell: Cell, before: Result | str | None, after: Result | str) ->
     return CellComparison(
         label=cell.label,
         state="unmeasured",
-        reason=f"The earlier suite has no result for it ({before}).",
+        reason=f"{cell.reason or ''} The earlier suite has no result for it ({before}).".strip(),
+        worse=broken and was is not None and was.state != "failed",
         gate="failed" if broken else None if cell.state == "skipped" else "unproven",
     )
 
 
 def _compared(
-    cell: Cell, a: Result, b: Result, trend: Sequence[TrendPoint], max_slowdown: float | None
+    cell: Cell, was: Cell, a: Result, b: Result, trend: Sequence[TrendPoint], max_slowdown: float | None
 ) -> CellComparison:
     moved = a.board.name != b.board.name
     objection = f"It ran on {a.board.name} before, and on {b.board.name} now." if moved else None
     comparison = _compare(a, b, trend, max_slowdown, objection)
     slower = comparison.ci95 is not None and comparison.ci95[0] > 1 + (max_slowdown or 0)
+    # A run does not know its suite's own gates, such as max_latency.
+    own = _OWN_GATES.get(cell.state) if cell.exit_status != b.exit_status else None
     return CellComparison(
         label=cell.label,
         state="compared",
+        reason=cell.reason if own else None,
         comparison=comparison,
-        worse=slower or bool(comparison.regressions),
-        gate=comparison.gate,
+        worse=slower
+        or bool(comparison.regressions)
+        or (own is not None and was.state not in (own, "failed")),
+        gate=worst_gate([comparison.gate, own]),
     )
 
 
@@ -130,13 +139,13 @@ def compare_suites(a: Suite, b: Suite, max_slowdown: float | None = None) -> Sui
         raise UsageError(f"Both names mean the suite {a.id}.", "Name two different suites.")
     earlier = {cell.key: result_of(cell) for cell in a.cells}
     history = trends([result for result in earlier.values() if isinstance(result, Result)])
-    cells = []
+    cells, were = [], {cell.key: cell for cell in a.cells}
     for cell in b.cells:
         before, after = earlier.get(cell.key), result_of(cell)
         if isinstance(before, Result) and isinstance(after, Result):
-            cells.append(_compared(cell, before, after, history[before.id], max_slowdown))
+            cells.append(_compared(cell, were[cell.key], before, after, history[before.id], max_slowdown))
         else:
-            cells.append(_uncompared(cell, before, after))
+            cells.append(_uncompared(cell, were.get(cell.key), before, after))
     kept = {cell.key for cell in b.cells}
     cells += [
         CellComparison(label=cell.label, state="dropped", reason="The later suite has no such cell.")

@@ -44,12 +44,14 @@ def command(
 
     source = SuiteSource(file)
     (targets, specs), plan = source.boards(), source.plan()
+    last = execution.latest_of(plan) if resume else None
+    if last:
+        select = tuple(execution.selection_to_resume(last, select))
     if select:
         targets = narrowed(targets, chosen_boards([], select, {}))
-    last = execution.latest_of(plan) if resume else None
     if resume and not last:
         click.echo("This file has not been run here yet, so it starts from the beginning.", err=True)
-    suite = execution.resumed(last, plan, targets) if last else execution.new_suite(plan, targets)
+    suite = execution.resumed(last, plan, targets) if last else execution.new_suite(plan, targets, select)
     baseline = plan.baseline.overridden(against, max_slowdown)
     earlier = execution.earlier_suite(suite, baseline)
     if dry_run:
@@ -61,7 +63,9 @@ def command(
         try:
             _follow(suite, Lanes(suite, plan, targets, specs, terminal, parallel), terminal, as_json)
         except KeyboardInterrupt:
-            terminal.notice(f"To finish the suite: ranon suite {shlex.quote(str(file))} --resume")
+            again = ["ranon", "suite", str(file), "--resume", *(["--against", against] if against else [])]
+            again += [] if max_slowdown is None else ["--max-slowdown", f"{max_slowdown * 100:g}%"]
+            terminal.notice(f"To finish the suite: {shlex.join(again)}")
             raise
     return suites.conclude(suite, baseline, earlier, as_json=as_json)
 

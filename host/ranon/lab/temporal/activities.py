@@ -11,7 +11,7 @@ from typing import TypeVar
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from ranon.lab.plan import attempt_at, cells_of
+from ranon.lab.plan import attempt_at, cells_of, selection
 from ranon.lab.schedule import Outcome
 from ranon.lab.station import Station
 from ranon.lab.temporal.ledger import Closing, Ledger, Opening
@@ -42,6 +42,7 @@ def opening_for(suite_id: str, sha256: str, submission: Submission, roster: Rost
     suite = Suite(
         id=suite_id, name=submission.name, file=submission.file, created=timestamp(), lab=True, cells=cells
     )
+    suite.select = selection(submission.select)
     return Opening(suite=suite, submission=sha256, targets=targets, hosts=roster.hosts)
 
 
@@ -133,7 +134,12 @@ class Activities:
             return Report(outcome=Outcome(kind="done", state="error", reason=str(error)))
         except (LabError, OSError) as error:
             return Report(outcome=Outcome(kind="fault", reason=str(error)))
-        with self._seats, contextlib.closing(station):
+        while not self._seats.acquire(timeout=BEAT_S):
+            if station.is_stopped:  # Or a cancelled suite would keep its lease until another's cell ends.
+                return Report(outcome=Outcome(kind="stopped"))
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._seats.release)
+            stack.callback(station.close)
             outcome = station.attempt(
                 request, row.gates, attempt_at(work.suite, work.cell), _PATIENCE_S, publish
             )

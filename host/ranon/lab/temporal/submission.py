@@ -19,6 +19,7 @@ from ranon.records.base import Record
 from ranon.records.board import BOARD_OPTIONS
 from ranon.records.errors import UsageError
 from ranon.records.request import RunRequest, make_request
+from ranon.runtimes.registry import host_options
 from ranon.stages.model import inspect_model
 
 _OWN_INVENTORY = "A worker takes it from its own inventory: put it there."
@@ -41,6 +42,7 @@ class Choice(Record):
 class SubmittedRow(Row):
     options: dict[str, Any] = {}
     files: dict[str, list[Parcel]] = {}
+    option_files: dict[str, Parcel] = {}  # By the key of --option that names each.
 
 
 class Submission(Record):
@@ -76,23 +78,38 @@ def _files_of(field: str, path: Path) -> Mapping[str, Path]:
             raise UsageError(f"The folder {path} is empty.", f"Check the suite's {field}.")
         return {f"{path.name}/{name}": file for name, file in found.items()}
     companions = inspect_model(path).companions if field in ("model", "reference") else []
+    if option := host_options().get(field):
+        companions = [file.name for file in map(path.with_suffix, option.beside) if file.is_file()]
     return {name: path.parent / name for name in (path.name, *companions)}
+
+
+def _option_files(options: Mapping[str, str]) -> dict[str, str]:
+    """Those that name a file which this host has."""
+    keys = [key for key, option in host_options().items() if key in options and not option.is_code]
+    return {key: options[key] for key in keys if os.path.lexists(os.path.expanduser(options[key]))}
 
 
 def pack(tasks: list[Task], shelf: Shelf) -> list[SubmittedRow]:
     parcels: dict[tuple[str, Path], Parcel] = {}
     rows = []
+
+    def parcel(field: str, path: Path) -> Parcel:
+        if (field, path) not in parcels:
+            real = Path(os.path.normpath(path))
+            parcels[field, path] = Parcel(tree=shelf.put_tree(_files_of(field, real)), name=real.name)
+        return parcels[field, path]
+
     for task in tasks:
         row = SubmittedRow(**dict(task.row))
         rows.append(row)
         if row.problem:
             continue
         for field, path in paths_in(task.request):
-            if (field, path) not in parcels:
-                real = Path(os.path.normpath(path))
-                parcels[field, path] = Parcel(tree=shelf.put_tree(_files_of(field, real)), name=real.name)
-            row.files.setdefault(field, []).append(parcels[field, path])
+            row.files.setdefault(field, []).append(parcel(field, path))
         row.options = task.request.model_dump(mode="json", exclude_defaults=True, exclude=set(row.files))
+        for key, name in _option_files(task.request.options).items():
+            if os.path.isabs(name):  # Any other is not beside the suite, and so is the board's.
+                row.option_files[key] = parcel(key, Path(row.options["options"].pop(key)))
     return rows
 
 
@@ -117,15 +134,18 @@ def unpack(row: SubmittedRow, shelf: Shelf, *, allow_code: bool) -> RunRequest:
     paths = {field: [_unpacked(one, shelf) for one in parcels] for field, parcels in row.files.items()}
     files = {field: found[0] if len(found) == 1 else found for field, found in paths.items()}
     request = make_request(**{**row.options, **files})
-    for field, path in paths_in(request):
-        if path not in paths.get(field, []):
-            raise UsageError(
-                f"The suite's {field} names a path on the worker.", "Submit it with `ranon lab submit`."
-            )
-    for field in _RUNS_ON_THE_WORKER:
-        if getattr(request, field) and not allow_code:
-            raise UsageError(
-                f"This worker takes no {field} from a suite, since they can run code on its host.",
-                "Its owner can start it with --allow-code.",
-            )
+    strays = [field for field, path in paths_in(request) if path not in paths.get(field, [])]
+    if strays := strays + list(_option_files(request.options)):
+        raise UsageError(
+            f"The suite's {strays[0]} names a path on the worker.",
+            "Put the file beside the suite, and submit it with `ranon lab submit`.",
+        )
+    request.options = request.options | {k: str(_unpacked(one, shelf)) for k, one in row.option_files.items()}
+    code = [field for field in _RUNS_ON_THE_WORKER if getattr(request, field)]
+    code += [key for key, option in host_options().items() if option.is_code and key in request.options]
+    if code and not allow_code:
+        raise UsageError(
+            f"This worker takes no {code[0]} from a suite, since that can run code or read files on its host.",
+            "Its owner can start it with --allow-code.",
+        )
     return request

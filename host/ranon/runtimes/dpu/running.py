@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ranon.records.base import nearest
-from ranon.records.errors import ModelError, UsageError
+from ranon.records.errors import ModelError, UnsuitedError, UsageError
 from ranon.runtimes.base import Run
 from ranon.runtimes.compile_cache import compile_cached, request_for
 from ranon.runtimes.compiling import KnownBoard, compiler_for
@@ -18,14 +18,14 @@ _NO_USE = {model_files.ELF: ("subgraph",), model_files.XMODEL: ("kernel", "input
 def _check_request(run: Run, target: str) -> None:
     name, kind = run.model.name, run.model.format
     if kind not in model_files.FORMATS:
-        raise UsageError(
+        raise UnsuitedError(
             f"The DPU runs only what Xilinx's tools have quantized, and {name} is not that.",
             f"Give the quantizer's output, a .elf or an .xmodel, with --reference {name}. Or use --device cpu.",
         )
     if run.device != survey.NAME:
-        raise UsageError(f"{name} runs only on the DPU.", "Leave out --device.")
+        raise UnsuitedError(f"{name} runs only on the DPU.", "Leave out --device.")
     if run.request.precision not in (None, "int8"):
-        raise UsageError("The DPU computes only in int8.", "Leave out --precision.")
+        raise UnsuitedError("The DPU computes only in int8.", "Leave out --precision.")
     compiles = [] if kind == model_files.ELF else list(compiler_for(target).options)
     known = [key for key in (*_OPTIONS, *compiles) if key not in _NO_USE.get(kind, ())]
     if unknown := next((key for key in run.request.options if key not in known), None):

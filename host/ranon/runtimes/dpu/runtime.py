@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ranon.files.digests import file_sha256
+from ranon.files.digests import digest_of, file_sha256
 from ranon.records.board import BoardFacts, BoardReport, BoardSpec, Survey
 from ranon.records.evidence import Evidence
 from ranon.records.finding import Finding
@@ -10,7 +10,7 @@ from ranon.records.model import ModelInfo, Tensors
 from ranon.records.reading import Reading
 from ranon.records.request import RunRequest
 from ranon.runtimes import harness
-from ranon.runtimes.base import Bench, Run, Runtime
+from ranon.runtimes.base import Bench, HostOption, Run, Runtime
 from ranon.runtimes.dpu import model_files, survey
 from ranon.runtimes.dpu.elf import read_kernels
 
@@ -20,6 +20,9 @@ class Dpu(Runtime):
     probe = survey.PROBE
     sensors = survey.SENSORS
     honours = harness.HONOURS | {"build_log", "vendor_args"}
+    host_options = dict.fromkeys(("hwh", "dcf", "arch", "prototxt"), HostOption()) | {
+        "overlay": HostOption(beside=(".hwh", ".xclbin"), may_be_on_board=True)
+    }
 
     def inspect(self, path: Path) -> ModelInfo | None:
         """Its inputs are left open, so that a reference may shape them its own way."""
@@ -29,11 +32,14 @@ class Dpu(Runtime):
         if kind == model_files.ELF:
             with path.open("rb") as file:
                 read_kernels(file, path.name)  # A damaged file is refused before a board is troubled.
+        beside = [path.with_suffix(".prototxt")] if kind == model_files.CAFFE else []
+        hashes = [file_sha256(file) for file in (path, *beside)]
         return ModelInfo(
             name=path.name,
-            sha256=file_sha256(path),
+            sha256=digest_of(*hashes) if beside else hashes[0],
             format=kind,
-            size_bytes=path.stat().st_size,
+            size_bytes=sum(file.stat().st_size for file in (path, *beside)),
+            companions=[file.name for file in beside],
             precision="int8",
         )
 

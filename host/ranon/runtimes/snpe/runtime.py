@@ -9,7 +9,7 @@ from ranon.records.finding import Finding
 from ranon.records.model import ModelInfo, Tensors, TensorSpec
 from ranon.records.reading import Reading
 from ranon.records.request import RunRequest
-from ranon.runtimes.base import Bench, Run, Runtime
+from ranon.runtimes.base import Bench, HostOption, Run, Runtime
 from ranon.runtimes.snpe import dlc, survey
 
 _DEVICES = ("cpu", "gpu", "dsp", "aip")
@@ -20,6 +20,9 @@ class Snpe(Runtime):
     probe = survey.PROBE
     sensors = survey.SENSORS
     honours = frozenset({"calibration", "plugins", "vendor_args"})
+    host_options = dict.fromkeys(
+        ("converter_args", "quantizer_args", "more_inputs"), HostOption(is_code=True)
+    )
 
     def inspect(self, path: Path) -> ModelInfo | None:
         return dlc.inspect_dlc(path) if dlc.is_dlc(path) else None

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ranon.records.base import nearest
-from ranon.records.errors import UsageError
+from ranon.records.errors import UnsuitedError, UsageError
 from ranon.records.evidence import Evidence
 from ranon.records.reading import Reading
 from ranon.records.result import Activity
@@ -74,7 +74,7 @@ def run_on_chip(run: Run) -> None:
     manifest = firmware.manifest_of(image)
     assert manifest
     if manifest.device != run.device:
-        raise UsageError(
+        raise UnsuitedError(
             f"{image.name} was built for the {manifest.device}.", f"Compile it with --device {run.device}."
         )
     run.evidence.notes["firmware"] = manifest.model_dump(mode="json") | {"probe_config": ""}

@@ -18,7 +18,7 @@ from ranon.records.model import ModelInfo, Tensors
 from ranon.records.reading import Reading
 from ranon.records.request import RunRequest
 from ranon.records.sensor import Sensor
-from ranon.runtimes.base import Bench, Run, Runtime
+from ranon.runtimes.base import Bench, HostOption, Run, Runtime
 from ranon.runtimes.harness import harness_outputs
 from ranon.runtimes.tinpu import address, chip, firmware
 
@@ -29,6 +29,7 @@ class Tinpu(Runtime):
         Sensor(name="npu.interrupts", quantity="events", device="npu", path=chip.SIMULATED_INTERRUPTS),
     )
     honours = frozenset({"vendor_args"})
+    host_options = dict.fromkeys(("cgt", "c2000ware"), HostOption(is_code=True))
 
     def attach(self, spec: BoardSpec) -> Attachment | None:
         if not spec.address.startswith(address.SCHEME):

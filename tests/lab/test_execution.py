@@ -1,0 +1,84 @@
+"""Which stored suite is resumed or compared with, and which cells cannot exist. No board is needed."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from ranon.board.inventory import make_spec
+from ranon.board.inventory_edits import add_board
+from ranon.lab import execution, station
+from ranon.lab.plan import Baseline, attempt_at
+from ranon.lab.suite_file import SuiteSource
+from ranon.records.request import make_request
+from ranon.store.suites import save_suite
+from tests.support.stored import invoke, store_run, store_suite
+
+
+@pytest.fixture
+def path(write_suite):
+    for name, rack in (("one", "a"), ("two", "b")):
+        add_board(name, make_spec({"address": "ssh://board.invalid", "labels": {"rack": rack}}))
+    return write_suite("models: a.onnx\nboards: [one, two]")
+
+
+def begun(path, boards, select=()):
+    suite = execution.new_suite(SuiteSource(path).plan(), {name: [name] for name in boards}, select)
+    suite.cells[0].state, suite.cells[0].attempt = "failed", 1
+    save_suite(suite)
+    return suite
+
+
+def left(path, *flags):
+    cells = invoke("suite", path, "--resume", "--dry-run", "--json", *flags).records
+    return [(cell["board"]["name"], cell["state"]) for cell in cells]
+
+
+def test_resume_knows_the_file_by_another_route(path):
+    begun(path, ["one", "two"])
+    (path.parent / "sub").mkdir()
+    assert left(path.parent / "sub" / ".." / path.name) == [("one", "failed"), ("two", "pending")]
+
+
+def test_resume_neither_drops_boards_nor_adds_them(path):
+    begun(path, ["one", "two"])
+    assert (
+        "all its boards"
+        in invoke("suite", path, "--resume", "--dry-run", "--select", "rack=b", status=2).stderr
+    )
+    begun(path, ["two"], ["rack=b"])
+    assert left(path) == left(path, "--select", "Rack=B") == [("two", "failed")]
+
+
+def test_a_change_that_is_undone_does_not_reuse_a_runs_id(path):
+    suite, text, ids = begun(path, ["one"]), path.read_text(), set()
+    for now in (text + "\nseed: 1", text, text + "\nseed: 2"):
+        ids.add(attempt_at(suite.id, suite.cells[0]).run_id)
+        path.write_text(now)
+        suite = execution.resumed(suite, SuiteSource(path).plan(), {"one": ["one"]})
+        suite.cells[0].attempt += 1
+    assert len(ids) == 3
+
+
+def test_a_part_of_the_boards_is_no_baseline_for_them_all():
+    whole, part, tonight = (store_suite(store_run(), day=day) for day in range(3))
+    part.select = ["rack=b"]
+    save_suite(part)
+    assert execution.earlier_suite(tonight, Baseline(against="last")).id == whole.id
+    tonight.select = ["rack=b"]
+    assert execution.earlier_suite(tonight, Baseline(against="last")).id == part.id
+
+
+@pytest.mark.parametrize(
+    ("target", "device", "precision", "is_skipped"),
+    [
+        ("rb5", "dsp", "fp16", True),
+        ("rb5", "dsp", "int8", False),
+        ("rb5", "gpu", "fp32", False),
+        ("jetson-orin", "dla0", "fp32", True),
+    ],
+)
+def test_a_real_device_lacks_a_precision_too(monkeypatch, target, device, precision, is_skipped):
+    monkeypatch.setattr(station, "choose", lambda *_: (None, device))
+    report = SimpleNamespace(simulated=False, board=SimpleNamespace(target=target))
+    reason = station.why_unsuited(make_request(model="a.onnx", precision=precision), None, report)
+    assert (f"does not compute in {precision}" in (reason or "")) == is_skipped
