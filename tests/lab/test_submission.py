@@ -1,6 +1,7 @@
 """What travels through the shared folder, and what a worker refuses to take from it."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,7 +10,7 @@ from ranon.lab.suite_file import SuiteSource
 from ranon.lab.temporal.activities import Activities
 from ranon.lab.temporal.client import shelve
 from ranon.lab.temporal.ledger import Entry, Ledger, Opening
-from ranon.lab.temporal.messages import Assignment
+from ranon.lab.temporal.messages import Assignment, Order
 from ranon.lab.temporal.shelf import Shelf
 from ranon.lab.temporal.submission import Parcel, pack, unpack
 from ranon.records.board import BoardSpec
@@ -17,7 +18,9 @@ from ranon.records.errors import LabError, UsageError
 from ranon.records.observer import Observer
 from ranon.records.suite import Cell, Suite
 from ranon.stages.model import inspect_model
+from ranon.store.runs import run_folder
 from tests.support.models import conv_net
+from tests.support.stored import store_run
 
 
 @pytest.fixture
@@ -130,20 +133,32 @@ def test_both_halves_of_a_caffe_model_travel(write_suite, shelf, tmp_path):
     assert inspect_model(request.model).format == "dpu-caffe"
 
 
-def test_a_cancelled_cell_does_not_wait_for_a_seat(write_suite, shelf):
+@pytest.fixture
+def work(write_suite, shelf):
     source = SuiteSource(write_suite("models: a.onnx\nboards: orin"))
-    plan = source.plan()
-    work = Assignment(
-        suite="abc",
-        submission=shelve(source, plan, shelf, [], plan.baseline),
-        row=0,
-        cell=Cell(index=0, model="m", target="orin"),
-        board="orin",
-        host="pc",
-        silence_s=30,
-        longest_s=60,
+    plan, cell = source.plan(), Cell(index=0, model="m", target="orin")
+    where = {"board": "orin", "host": "pc", "silence_s": 30, "longest_s": 60}
+    return Assignment(
+        suite="abc", submission=shelve(source, plan, shelf, [], plan.baseline), row=0, cell=cell, **where
     )
+
+
+def test_a_cancelled_cell_does_not_wait_for_a_seat(work, shelf):
     station = Station("orin", BoardSpec(address="local"), Observer())
     station.stop()
     full = Activities(shelf, [], Observer(), allow_code=False, parallel=0)
     assert full._attempt(station, work).outcome.kind == "stopped"
+
+
+def test_a_bare_mount_point_takes_no_result_and_begins_no_suite_anew(work, shelf, tmp_path):
+    def attempt(request, gates, attempt, patience_s, keep):
+        shelf.root.rename(tmp_path / "unmounted")
+        shelf.root.mkdir()
+        result = store_run()
+        keep(run_folder(result.id), result, result)
+
+    activities = Activities(shelf, [], Observer(), allow_code=False, parallel=1)
+    with pytest.raises(LabError, match="is missing"):
+        activities._attempt(SimpleNamespace(attempt=attempt, close=lambda: None), work)
+    with pytest.raises(LabError, match="is missing"):
+        activities._next_batch(Order(suite="abc", submission=work.submission, silence_s=30))

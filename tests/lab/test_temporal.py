@@ -143,6 +143,9 @@ def test_quarantine_schedules_and_what_a_suite_may_not_say(workers, server, writ
     }.items():
         assert said in invoke("lab", "submit", write_suite(f"models: a.onnx\n{text}"), status=2).stderr
 
+    invoke("lab", "submit", write_suite(ONE), "--namespace", "misspelt", status=3)
+    assert invoke("lab", "status", "--json").records == []
+
     # More cells than one run of the workflow takes.
     models = json.dumps([{"path": "a.onnx", "name": f"m{number}"} for number in range(170)])
     path = write_suite(f"models: {models}\nboards: dead\nprecisions: fp32 fp16 int8\nquarantine_after: 1")

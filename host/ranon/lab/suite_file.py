@@ -88,9 +88,12 @@ class SuiteSource:
 
     def _refuse_blank_gates(self) -> None:
         """As a template leaves one whose variable was not set. It would let everything pass."""
-        own = {("models", index, "gates"): entry.gates for index, entry in enumerate(self.content.models)}
+        own: dict[Place, Gates] = {
+            ("models", index, "gates"): entry.gates for index, entry in enumerate(self.content.models)
+        }
         lines = Tree(self._text, self._shown).lines
-        for place, gates in {("gates",): self.content.gates, **own}.items():
+        own["gates",] = self.content.gates
+        for place, gates in own.items():
             for name in (name for name, value in gates if value is None):
                 if line := lines.get((*place, name)) or lines.get((*place, name.replace("_", "-"))):
                     raise mistake(

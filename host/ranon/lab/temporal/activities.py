@@ -75,6 +75,7 @@ class Activities:
             raise ApplicationError(str(error), non_retryable=True) from None
 
     def _next_batch(self, order: Order) -> Batch:
+        self._shelf.require(order.submission)
         submission, ledger = self._submission(order.submission), Ledger(self._shelf, order.suite)
         if not ledger.is_open:  # A scheduled suite takes the boards as they are tonight.
             ledger.open(opening_for(order.suite, order.submission, submission, Roster(self._shelf)))
@@ -125,7 +126,9 @@ class Activities:
         def publish(folder: Path, evidence: Evidence, result: Result) -> None:
             for name, record in ((EVIDENCE_FILE, evidence), (RESULT_FILE, result)):
                 (folder / name).write_text(record.model_dump_json(indent=1), encoding="utf-8")
+            self._shelf.require(work.submission)
             trees.append(self._shelf.put_tree(files_under(folder)))
+            self._shelf.require(work.submission)
 
         try:
             row = self._submission(work.submission).rows[work.row]

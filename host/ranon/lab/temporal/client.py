@@ -23,6 +23,7 @@ from ranon.records.observer import Observer
 from ranon.records.suite import Suite
 
 _LOOK_EVERY_S = 1.0
+_REFUSALS = (RPCStatusCode.NOT_FOUND, RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNAUTHENTICATED)
 _RUNNING = (temporal.WorkflowExecutionStatus.RUNNING, temporal.WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
@@ -53,9 +54,14 @@ async def start(client: temporal.Client, shelf: Shelf, order: Order) -> Ledger:
     ledger.open(
         opening_for(order.suite, order.submission, shelf.record(order.submission, Submission), Roster(shelf))
     )
-    await client.start_workflow(
-        Campaign.run, order, id=suite_workflow_id(order.suite), task_queue=COMMON_QUEUE
-    )
+    try:
+        await client.start_workflow(
+            Campaign.run, order, id=suite_workflow_id(order.suite), task_queue=COMMON_QUEUE
+        )
+    except RPCError as error:
+        if error.status in _REFUSALS:  # It never began, and must not become `last`.
+            ledger.discard()
+        raise
     return ledger
 
 

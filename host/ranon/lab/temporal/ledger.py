@@ -5,6 +5,7 @@ noting one cannot undo later news when it wakes.
 """
 
 import os
+import shutil
 from pathlib import Path
 from typing import Literal
 
@@ -52,6 +53,9 @@ class Ledger:
     def open(self, opening: Opening) -> None:
         (self._folder / "cells").mkdir(parents=True, exist_ok=True)
         write_atomically(self._folder / "opening.json", opening.model_dump_json(), durable=True)
+
+    def discard(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
 
     def note(self, entry: Entry) -> None:
         cell = entry.cell

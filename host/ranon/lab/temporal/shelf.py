@@ -56,6 +56,11 @@ class Shelf:
         problem = "does not match its hash" if path.exists() else "is missing"
         return LabError(f"{path} {problem}.", "Give every host the same shared folder, and submit again.")
 
+    def require(self, sha256: str) -> None:
+        """A folder that is not mounted looks empty and takes writes, so a known file has to vouch for it."""
+        if not (path := self._path(sha256)).exists():
+            raise self._damaged(path)
+
     def put_record(self, record: Record) -> str:
         content = record.model_dump_json().encode()
         sha256 = hashlib.sha256(content).hexdigest()
