@@ -47,7 +47,8 @@ def _holds_within(seconds, condition):
 class Run:
     settle_s = _SETTLE_S
 
-    def __init__(self, lab, case, kind):
+    def __init__(self, lab, case, kind, slowness=1):
+        self._rate = _RATE / slowness
         self.lab, self.case, self.account = lab, case, Account()
         self.draw = random.Random(case.seed)
         self.fault = kind(lab, self.draw)
@@ -170,7 +171,7 @@ class Run:
         account, sent_before = self.account, link.bytes_to_board
         if self.case.stage in ON_THE_LINK:
             link.after(self._bytes_before_the_stage(), self._begin_stage)
-        self.host = self._running["run"] = self._start_run(lab.board)
+        self.host = self._running["run"] = self._start_run(lab.board, rate=self._rate)
         self._await()
         link.after(0, None)
         if self._striker:

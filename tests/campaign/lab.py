@@ -89,6 +89,8 @@ class Lab:
 
     def processes(self, *roles):
         """All but the lab's own, or those in these roles."""
+        self.board.reap()
+        self.neighbour.reap()
         return [
             process
             for process in psutil.process_iter(["cmdline", "ppid", "status", "uids"])

@@ -77,9 +77,9 @@ def _perform(lab, case):
     from tests.campaign.faults import FAULTS
     from tests.campaign.invariants import violations
 
-    # A fault that found nothing to harm, because its victim had just ended, does not count.
-    for _ in range(_TRIES):
-        run = Run(lab, case, {**FAULTS, **CONTROLS}[case.fault])
+    # A fault that found nothing to harm, because its victim had just ended, does not count. It gets a slower one.
+    for tries in range(_TRIES):
+        run = Run(lab, case, {**FAULTS, **CONTROLS}[case.fault], slowness=4**tries)
         account = run.perform()
         if (broken := violations(account, case, run.fault)) or account.struck:
             break

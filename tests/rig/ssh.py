@@ -81,6 +81,11 @@ class SshBoard(Board):
             )
         return near
 
+    def reap(self):
+        """Collects the servers that have ended, for a board that serves many connections."""
+        for server in self._servers:
+            server.poll()
+
     def _stop_servers(self):
         for server in self._servers:
             try:
