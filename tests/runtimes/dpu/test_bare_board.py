@@ -44,10 +44,9 @@ def assert_vart_runs(board, net, reference, tmp_path):
     """The stand-in is in Python, so unlike the real VART it loads into the Python that ranon brought."""
     dpu = boards.VartBoard(board.folder / "zynqmp")
     (board.local / "bin/dexplorer").unlink()
-    shutil.copytree(dpu.root / "usr/local", board.local, dirs_exist_ok=True)
     shutil.copytree(arm_numpy(), board.local / "lib", dirs_exist_ok=True)
-    env = {"STANDIN_BOARD": dpu.root, "PYTHONPATH": f"{dpu.env['PYTHONPATH']}:/usr/local/lib"}
-    on = [*board.arguments, "--sysroot", dpu.root, *(f"--env={name}={value}" for name, value in env.items())]
+    dpu.env["PYTHONPATH"] += ":/usr/local/lib"
+    on = [*board.arguments, *dpu.arguments]
     model = models.save_xmodel(tmp_path / "yolo.xmodel", net)
 
     result = ranon("run", model, *on, "--reference", reference, "--iterations=5", "--json").record

@@ -48,6 +48,7 @@ def test_a_model_that_tvmc_refuses_or_that_does_not_fit(toolchain, tmp_path):
     refused = compiled(layer_model(tmp_path / "a.onnx", "Erf"))
     assert (refused.status, refused.exit_status) == ("failed", 1)
     assert "Erf" in refused.findings[0].message
+    assert "only TINPU models" in refused.findings[0].fix
     assert (
         "does not fit" in compiled(layer_model(tmp_path / "b.onnx", "Relu", (1, 40000))).findings[0].message
     )

@@ -161,7 +161,14 @@ class TinpuCompiler(Compiler):
         request, folder, ware = work.request, work.folder, toolchain.find_ware(work.request.options)
         fc = {"hardware_fc": request.options.get("hardware_fc", "false")}
         model = predict(load_graph(request.model, request.shapes), F28P55, F28P55.settings(options=fc))
-        log = read_compile_log(_compile_model(work, ware))
+        try:
+            log = read_compile_log(_compile_model(work, ware))
+        except ModelError as error:
+            # ModelMaker never tries type=hard on these forms: its source says that it fails.
+            if work.recipe.device == "npu" and model.facts["form"] != "tinpu":
+                fix = f"The NPU takes only TINPU models. {findings.WRONG_FORM.fix} Or try --device cpu."
+                raise ModelError(error.message, fix) from error
+            raise
         header, library = (
             read_header(read_text(folder / _HEADER)),
             read_archive((folder / _LIBRARY).read_bytes()),
