@@ -252,3 +252,9 @@ def test_the_precision_of_a_dlc(kind, quantizer, precision):
     footer = f"Quantizer command: {quantizer}\n"
     assert explained(f"{heading}| 0 | a | Neuron | x | y ({kind}) | 1x4 |\n{footer}").precision == precision
     assert explained(heading + footer).precision is None
+
+
+def test_a_stray_empty_row_hides_no_layer():
+    for row in (",,layer_002", ",,Total"):
+        assert explained(TABLE.replace(row, f"\n{row}")).placement == explained(TABLE).placement
+    assert explained(f"{TABLE}Is this right?\n").facts["verdicts"]["GPU_timing"] == "full"

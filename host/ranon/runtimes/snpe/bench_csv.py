@@ -73,7 +73,7 @@ def read_bench_csv(text: str) -> BenchCsv:
             # The empty cells that begin a row which was cut are not the empty row that ends a table.
             for column in table:
                 column.found.ended = number < len(rows) - 1 or text.endswith("\n")
-            block, table = None, []
+            block = None
         elif headings:
             block, table = None, [Column(m[1], m[2].lower(), m[3], int(m[4]), at) for at, m in headings]
             found.columns += table
@@ -83,7 +83,10 @@ def read_bench_csv(text: str) -> BenchCsv:
             block = found.config if first.startswith("Conf") else found.device_info
         elif block is not None:
             _add_pair(block, first, second)
+        elif first and not label and all(column.found.ended for column in table):
+            table = []  # Prose below it. A stray empty row does not end a table whose rows go on.
         elif label or first:
             for column in table:
+                column.found.ended = False
                 _add_row(column, label, cells)
     return found
