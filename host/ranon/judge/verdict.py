@@ -103,9 +103,7 @@ def judge_verdict(
         placement.complete and placement.off_device > 0 and not placement.on_device
     )
     if disowned and build_only:
-        fix = (
-            "Mend the causes and compile again. Where none is given, try `ranon check` on the ONNX model."
-        )
+        fix = "Mend the causes and compile again. Where none is given, try `ranon check` on the ONNX model."
         return Ruling("none", [findings.NOTHING_ON_DEVICE(f"The compiler put nothing on {device}.", fix)])
     if disowned or state == "idle":
         return Ruling("none", _nothing_ran(device, claim, disowned, state))

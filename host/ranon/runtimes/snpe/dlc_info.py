@@ -70,7 +70,7 @@ class DlcInfo(Record):
         names = {tensor.name for op in self.ops for tensor in op.outputs} | {op.name for op in self.ops}
         widths = [int(match[1]) for kind in kinds if (match := re.search(r"Fxp_(\d\d?)$", kind))] or [
             # SNPE 1 leaves the usual width out.
-            int(int(encoding.get("bitwidth", 8)))
+            int(encoding.get("bitwidth", 8))
             for name, encoding in self.encodings.items()
             if name in names or name == "output"
         ]
