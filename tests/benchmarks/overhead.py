@@ -1,0 +1,241 @@
+"""What ranon adds to the wait, and to the numbers, against its peers over a real sshd at 20 ms.
+
+Run: uv run python -m tests.benchmarks.overhead [PART...]. The contenders of each part take turns in every round.
+"""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from ranon.board.bundle import agent_bundle
+from tests.benchmarks import contenders
+from tests.benchmarks.distant_board import distant_board
+from tests.rig.environments import python_with
+from tests.support.jobs import agent_processes, wait_until
+from tests.support.models import node, save_model, tensor, weights
+
+ROUNDS = int(os.environ.get("ROUNDS", "7"))
+RANON = Path(sys.executable).with_name("ranon")
+MB = 1_000_000
+
+
+def output(*command):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def seconds(*command):
+    began = time.perf_counter()
+    output(*command)
+    return time.perf_counter() - began
+
+
+def in_turns(rounds=ROUNDS, **measures):
+    """The median of each, after a round that is not counted."""
+    taken = [{name: measure() for name, measure in measures.items()} for _ in range(rounds + 1)][1:]
+    return {name: np.median([each[name] for each in taken], axis=0) for name in measures}
+
+
+def report(what, value, goal, detail=""):
+    print(f"{'met   ' if value <= goal else 'MISSED'} {what}: {value:.3f} (goal {goal}) {detail}", flush=True)
+
+
+def ratio(what, medians, peer, goal):
+    detail = f"ranon {medians['ranon']:.2f} s, {peer} {medians[peer]:.2f} s"
+    report(f"{what}, times {peer}", medians["ranon"] / medians[peer], goal, detail)
+
+
+def conv_model(path, layers, size, ballast_mb=0):
+    """Each layer has 0.15 MB of weights. Ballast is a table of which one row is read."""
+    constants = {f"w{n}": weights(64, 64, 3, 3, seed=n) for n in range(layers)}
+    nodes = [node("Conv", [f"x{n}", f"w{n}"], f"x{n + 1}", pads=[1] * 4) for n in range(layers)]
+    outputs = [tensor(f"x{layers}", [1, 64, size, size])]
+    if ballast_mb:
+        constants.update(table=weights(ballast_mb * 1000, 250), row=np.array([1]))
+        nodes.append(node("Gather", ["table", "row"], "looked_up"))
+        outputs.append(tensor("looked_up", [1, 250]))
+    return save_model(path, nodes, [tensor("x0", [1, 64, size, size])], outputs, constants)
+
+
+class Bench:
+    def __init__(self, board):
+        self.board, self.folder = board, board.home.parent
+        self.agent_home = board.home / ".cache/ranon-agent"
+        os.environ.update(RANON_HOME=str(self.folder / "host"), RANON_SSH_CONFIG=str(board.config))
+        os.environ.update(ORT_DISABLE_TELEMETRY="1", PYTHONDONTWRITEBYTECODE="")
+        self.model = conv_model(board.home / "model.onnx", 11, 8)
+        self.loop = board.home / "loop.py"
+        self.loop.write_text(contenders.BARE_LOOP)
+
+    def command(self, model, iterations=100):
+        return [
+            RANON,
+            "run",
+            model,
+            "--on",
+            "ssh://board",
+            "--iterations",
+            iterations,
+            "--threads",
+            1,
+            "--json",
+        ]
+
+    def remove_agent(self):
+        for process in agent_processes(self.agent_home):
+            process.kill()
+        wait_until(lambda: not agent_processes(self.agent_home), "the agent to end")
+        shutil.rmtree(self.agent_home, ignore_errors=True)
+
+    def devlib(self, *to_push):
+        board, folder = self.board, self.board.home / "devlib" if to_push else self.board.home
+        if to_push:
+            shutil.rmtree(folder, ignore_errors=True)
+        login = [board.port, board.user, board.key, folder, self.folder / "out.json"]
+        return seconds(python_with("devlib==1.3.4"), "-c", contenders.DEVLIB, *login, *to_push)
+
+    def fidelity(self):
+        for layers, size, iterations in ((11, 10, 1500), (11, 46, 200)):
+            model, samples = (
+                conv_model(self.folder / "timed.onnx", layers, size),
+                self.folder / "samples.json",
+            )
+
+            def bare(model=model, iterations=iterations, samples=samples):
+                output(sys.executable, self.loop, model, iterations, samples)
+                return np.percentile(json.loads(samples.read_text()), [50, 99])
+
+            def ours(model=model, iterations=iterations):
+                latency = json.loads(output(*self.command(model, iterations)))["latency_ms"]
+                return latency["median"], latency["p99"]
+
+            medians = in_turns(bare=bare, ranon=ours)
+            for index, (name, goal) in enumerate((("median", 0.02), ("p99", 0.1))):
+                own, peer = medians["ranon"][index], medians["bare"][index]
+                report(
+                    f"{name}, off a bare loop's", abs(own / peer - 1), goal, f"{own:.3f} and {peer:.3f} ms"
+                )
+
+    def repeat(self):
+        by_hand = [
+            "sh",
+            "-c",
+            contenders.HAND_SCRIPT,
+            "sh",
+            self.board.config,
+            self.board.home,
+            self.folder / "o",
+        ]
+        medians = in_turns(
+            ranon=lambda: seconds(*self.command(self.model)),
+            script=lambda: seconds(*by_hand),
+            devlib=self.devlib,
+        )
+        ratio("repeat run", medians, "script", 0.8)
+        ratio("repeat run", medians, "devlib", 0.36)
+
+    def first(self):
+        def ours():
+            self.remove_agent()
+            return seconds(*self.command(self.model))
+
+        ratio(
+            "first contact",
+            in_turns(ranon=ours, devlib=lambda: self.devlib(self.model, self.loop)),
+            "devlib",
+            0.5,
+        )
+
+    def _files(self, count, size):
+        folder = self.folder / "to-send"
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        for index in range(count):
+            with (folder / f"file{index}").open("wb") as file:
+                for start in range(0, size, 50 * MB):
+                    file.write(os.urandom(min(50 * MB, size - start)))
+        return folder
+
+    def _upload(self, folder):
+        """Seconds and the host's peak MiB, with nothing remembered on either side."""
+        shutil.rmtree(self.folder / "host/cache/digests", ignore_errors=True)
+        for blob in self.agent_home.glob("blobs/*"):
+            blob.unlink()
+        taken, peak_kib = output(sys.executable, "-c", contenders.RANON_UPLOAD, folder).split()
+        return float(taken), int(peak_kib) / 1024
+
+    def _copy(self, folder, *command):
+        shutil.rmtree(self.board.home / "sent", ignore_errors=True)
+        return seconds(*command, folder, f"board:{self.board.home}/sent")
+
+    def upload(self):
+        rsync = ["rsync", "-a", "-e", f"ssh -F {self.board.config}"]
+        folder = self._files(1, 200 * MB)
+        medians = in_turns(
+            ranon=lambda: self._upload(folder)[0],
+            rsync=lambda: self._copy(folder, *rsync),
+            scp=lambda: self._copy(folder, "scp", "-rq", "-F", self.board.config),
+        )
+        ratio("200 MB", medians, min(("scp", "rsync"), key=medians.get), 0.6)
+        folder = self._files(1000, 50_000)
+        medians = in_turns(ranon=lambda: self._upload(folder)[0], rsync=lambda: self._copy(folder, *rsync))
+        ratio("1,000 files", medians, "rsync", 1.0)
+
+    def large(self):
+        def overhead(model):
+            began = time.perf_counter()
+            timing = json.loads(output(*self.command(model)))["timing"]
+            return time.perf_counter() - began - timing["timed_s"] - timing["load_ms"] / 1000
+
+        small, large = (conv_model(self.folder / f"{mb}.onnx", 7, 8, mb - 1) for mb in (2, 200))
+        time.sleep(2)  # A file that was only just written is hashed every time.
+        medians = in_turns(small=lambda: overhead(small), large=lambda: overhead(large))
+        report("seconds more for a 200 MB model", medians["large"] - medians["small"], 0.2)
+
+    def _agent_peak_mib(self):
+        (agent,) = agent_processes(self.agent_home)
+        return int(Path(f"/proc/{agent.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+    def memory(self):
+        self.remove_agent()
+        output(*self.command(self.model))
+        agent_processes(self.agent_home)[0].kill()  # Its first start also compiled its bytecode.
+        peaks = [(self._upload(self._files(1, mb * MB))[1], self._agent_peak_mib()) for mb in (200, 2000)]
+        for index, side in enumerate(("host", "agent")):
+            report(f"{side}'s MiB more for 2 GB", peaks[1][index] - peaks[0][index], 20)
+        output(*self.command(self.model))
+        report("agent's peak MiB", self._agent_peak_mib(), 35)
+        report("bundle's MB", len(agent_bundle().zipped()) / MB, 1)
+        (agent,) = agent_processes(self.agent_home)
+        before = sum(agent.cpu_times()[:2])
+        time.sleep(20)
+        report(
+            "idle agent's CPU seconds in 20 s, to the kernel's 0.01",
+            sum(agent.cpu_times()[:2]) - before,
+            0.011,
+        )
+
+    def start(self):
+        bare, ours = [sys.executable, "-c", "pass"], [RANON, "--help"]
+        more = statistics.median(seconds(*ours) - seconds(*bare) for _ in range(3 * ROUNDS))
+        report("seconds that --help adds to Python's start", more, 0.15)
+
+
+def main():
+    with distant_board(0.020) as board:
+        bench = Bench(board)
+        for part in sys.argv[1:] or ("fidelity", "repeat", "first", "upload", "large", "memory", "start"):
+            getattr(bench, part)()
+        bench.remove_agent()
+
+
+if __name__ == "__main__":
+    main()
