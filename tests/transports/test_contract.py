@@ -1,15 +1,20 @@
 """Every transport keeps the promises of base.py, against real servers."""
 
 import hashlib
+import itertools
 import random
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import paramiko
 import pytest
 
 from ranon.records.errors import LinkError
+from ranon.transports.streams import SocketProcess
 from tests.transports.support import PATIENCE_S, SYSTEM_SSH, output, read_all
 
 REMOTE = ["openssh", "system_openssh", "dropbear", "system_dropbear", "adb", "old_adb", "remote_adb"]
@@ -166,3 +171,37 @@ def test_commands_survive_ctrl_c(board):
         start_new_session=True,
     )
     assert done.stdout == "b'before'\nb'after' b'new'\n", done.stderr
+
+
+@pytest.mark.parametrize("board", ["openssh"], indirect=True)
+def test_a_command_that_is_let_go_leaves_the_connection_whole(transport, monkeypatch):
+    real = paramiko.Channel.shutdown_write
+    send, late = paramiko.Transport._send_user_message, threading.local()
+
+    def send_late(session, message):
+        time.sleep(getattr(late, "seconds", 0))
+        send(session, message)
+
+    def end_input(channel):
+        late.seconds = 0.1
+        real(channel)
+
+    monkeypatch.setattr(paramiko.Transport, "_send_user_message", send_late)
+    monkeypatch.setattr(paramiko.Channel, "shutdown_write", end_input)
+    for _ in range(10):
+        process = echoing(transport)
+        SocketProcess.close(process)
+        time.sleep(0.02)
+        process.close()
+    time.sleep(0.3)
+    assert output(transport, "echo alive") == "alive"
+
+
+@everywhere
+def test_bulk_writes_arrive_whole_and_end_with_the_command(transport, pool):
+    data = random.Random(1).randbytes(5 << 20)
+    processes = [transport.start(f"head -c {len(data)} | sha256sum") for _ in range(3)]
+    list(pool.map(lambda process: process.write_in_bulk(data), processes))
+    assert {read_all(process)[:64].decode() for process in processes} == {hashlib.sha256(data).hexdigest()}
+    with pytest.raises(OSError):  # noqa: PT011
+        list(map(processes[0].write_in_bulk, itertools.repeat(data)))

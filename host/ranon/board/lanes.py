@@ -62,8 +62,8 @@ class Lanes:
                 self._all_may_send.wait()
             try:
                 while piece := self._take():
-                    process.write(piece)
-                process.write(_END)
+                    process.write_in_bulk(piece)
+                process.write_in_bulk(_END)
             except OSError:
                 self._stopped = True
             else:

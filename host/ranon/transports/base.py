@@ -10,6 +10,10 @@ class Process(ABC):
     def write(self, data: bytes) -> None:
         """Sends all of `data` to its stdin. Raises OSError once the command or the link is gone."""
 
+    def write_in_bulk(self, data: bytes) -> None:
+        """Cheaper than `write`, and not to be mixed with it. On a silent link only closing the transport wakes it."""
+        self.write(data)
+
     @abstractmethod
     def close_stdin(self) -> None: ...
 

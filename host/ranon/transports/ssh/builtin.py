@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import threading
 from contextlib import suppress
 
 import paramiko
@@ -21,6 +22,7 @@ from ranon.transports.tcp import connect_tcp
 _LINK_FAULTS = (paramiko.SSHException, OSError, EOFError)
 _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
 _LEFT_TO_THE_ATTEMPT_S = 3600
+_PACKET_BYTES = 32 * 1024
 
 # paramiko logs a traceback for every dropped link, which Python would print for want of a handler.
 _LOG = logging.getLogger("ranon.paramiko")
@@ -29,9 +31,9 @@ _LOG.propagate = False
 
 
 class _ChannelProcess(SocketProcess):
-    def __init__(self, channel: paramiko.Channel, has_status: bool = True) -> None:
+    def __init__(self, channel: paramiko.Channel, turn: threading.Lock, has_status: bool = True) -> None:
         super().__init__()
-        self._channel, self._has_status = channel, has_status
+        self._channel, self._turn, self._has_status = channel, turn, has_status
         self._drain = in_background(self._keep_stderr)
         in_background(self._send)
         in_background(self._receive)
@@ -43,7 +45,27 @@ class _ChannelProcess(SocketProcess):
     def _send(self) -> None:
         with suppress(*_LINK_FAULTS):
             copy(self.take_stdin, self._channel.sendall)
-            self._channel.shutdown_write()
+            # An end of input that arrived after the channel's close would make sshd drop the connection.
+            if not self._ended.is_set():
+                self._channel.shutdown_write()
+
+    def write_in_bulk(self, data: bytes) -> None:
+        """A connection's channels take turns, since threads that vie for each packet mostly wake one another."""
+        sent = 0
+
+        def send_packet() -> int:
+            if count := self._channel.send(data[sent : sent + _PACKET_BYTES]):
+                return count
+            raise BrokenPipeError
+
+        try:
+            while sent < len(data):
+                sent += send_packet()  # It may wait for the server's window, so not during a turn.
+                with self._turn:
+                    while sent < len(data) and self._channel.send_ready():
+                        sent += send_packet()
+        except _LINK_FAULTS as error:
+            raise BrokenPipeError from error
 
     def _receive(self) -> None:
         status = -1
@@ -88,7 +110,7 @@ def _incompatible(host: Host, error: Exception) -> LabError:
 class BuiltinClient:
     def __init__(self, route: list[Host], prompts: Prompts, holdings: Holdings) -> None:
         """Logs in to each host in turn."""
-        self._holdings = holdings
+        self._holdings, self._turn = holdings, threading.Lock()
         for number, host in enumerate(route):
             prompts.attempt.waiting_for = host.label
             if number:
@@ -124,14 +146,14 @@ class BuiltinClient:
         def execute() -> Process:
             try:
                 channel = self._session.open_session(timeout=START_TIMEOUT_S * 2)
-                held.on_close(lambda: in_background(_ChannelProcess(channel).close))
+                held.on_close(lambda: in_background(_ChannelProcess(channel, self._turn).close))
                 channel.exec_command(command.encode(errors="surrogateescape"))
             except paramiko.ChannelException as error:
                 message = f"{self._host.label} refused to run one more command on this connection."
                 raise LinkError(message, "Raise MaxSessions in its sshd_config.") from error
             except _LINK_FAULTS as error:
                 raise LinkError(f"The connection to {self._host.label} was lost.") from error
-            return self._holdings.hold(_ChannelProcess(channel))
+            return self._holdings.hold(_ChannelProcess(channel, self._turn))
 
         return Attempt(START_TIMEOUT_S, self._host.label).run(execute, held.close)
 
@@ -146,4 +168,4 @@ class BuiltinClient:
                 f"{self._host.label} cannot reach {host} on port {port}: {reason}.",
                 f"Check that the address is right as seen from {self._host.label}, and that it allows forwarding.",
             ) from error
-        return self._holdings.hold(_ChannelProcess(channel, has_status=False))
+        return self._holdings.hold(_ChannelProcess(channel, self._turn, has_status=False))
