@@ -112,6 +112,9 @@ class Service:
             return error
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             return GRPCError(Status.RESOURCE_EXHAUSTED, f"{root}: {error.strerror}")
+        locks = os.environ.get("RANON_LOCK_DIR")
+        if locks and not os.path.isdir(locks):
+            return GRPCError(Status.FAILED_PRECONDITION, f"RANON_LOCK_DIR names {locks}; make that folder")
         return GRPCError(Status.FAILED_PRECONDITION, str(error))
 
     async def heartbeat(self, request: wire.Empty, send: Any) -> None:
@@ -248,6 +251,7 @@ class Service:
 
     async def fetch(self, request: wire.JobRef, send: Any) -> None:
         out = self._jobs.folder(request.id).out
+        await asyncio.wait([self._ending(request.id)])
         for path in self._jobs.evidence(request.id):
             name = os.fsencode(os.path.relpath(path, out)).decode(errors="replace")
             with open(path, "rb") as file:

@@ -16,6 +16,7 @@ _FORKS.set_forkserver_preload([__name__, "tests.campaign.preload"])
 
 def _announce_stages(line):
     from ranon import pipeline
+    from ranon.board import jobs
     from ranon.board.link import Link
     from ranon.store import runs
 
@@ -33,6 +34,7 @@ def _announce_stages(line):
 
     before(Link, "__init__", lambda *_: "greeting")
     before(Link, "__getitem__", lambda _, call: CALLS.get(call))
+    before(jobs, "receive_files", lambda *_: "fetch")
     before(pipeline, "check_run", lambda *_: "check")
     before(runs, "write_atomically", lambda path, *_: path.name == runs.RESULT_FILE and "store")
 

@@ -11,7 +11,6 @@ CALLS = {
     "FindMissing": "offer",
     "Submit": "submit",
     "Follow": "follow",
-    "Fetch": "fetch",
     "Forget": "forget",
     "Release": "release",
 }

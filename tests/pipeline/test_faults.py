@@ -182,7 +182,7 @@ def test_a_note_that_this_host_did_not_write_names_none_of_its_files(
     def fail(*arguments):
         raise OSError("the host's disk is full")
 
-    monkeypatch.setattr("ranon.pipeline.save_run", fail)
+    monkeypatch.setattr("ranon.store.runs.write_atomically", fail)
     with pytest.raises(OSError, match="disk is full"):
         api.run(conv_model, iterations=1)
     other_host = {"RANON_HOME": str(tmp_path / "other")}

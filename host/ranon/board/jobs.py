@@ -7,7 +7,7 @@ from google.protobuf.json_format import ParseDict
 
 from ranon.board.client import Agent, as_dict
 from ranon.board.link import Link
-from ranon.board.transfer import fetch_files
+from ranon.board.transfer import receive_files
 from ranon.files.digests import digest_of
 from ranon.records.evidence import JobEvidence
 from ranon.records.job import Job
@@ -79,10 +79,19 @@ def await_job(agent: Agent, job_id: str, name: str, folder: Path) -> JobEvidence
                 agent.observer.progress(activity)
         return outcome
 
-    evidence = JobEvidence.model_validate({"name": name, "folder": folder, **as_dict(agent.call(follow))})
-    if evidence.status != "lost":
-        fetch_files(agent, job_id, folder)
-    return evidence
+    def follow_and_fetch(link: Link) -> wire.JobOutcome:
+        chunks = link["Fetch"](wire.JobRef(id=job_id))  # Asked for now, they come with the outcome.
+        try:
+            outcome = follow(link)
+            if outcome.status != "lost":
+                receive_files(agent.name, chunks, folder)
+            return outcome
+        finally:
+            chunks.cancel()
+
+    return JobEvidence.model_validate(
+        {"name": name, "folder": folder, **as_dict(agent.call(follow_and_fetch))}
+    )
 
 
 def cancel_job(agent: Agent, job_id: str) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from ranon.board.client import Agent
@@ -104,18 +104,13 @@ def send_files(agent: Agent, token: str, files: Mapping[str, Content]) -> list[w
     return upload.named
 
 
-def fetch_files(agent: Agent, job_id: str, folder: Path) -> None:
-    def fetch(link: Link) -> None:
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        for chunk in link["Fetch"](wire.JobRef(id=job_id)):
-            name = PurePosixPath(chunk.path)
-            if name.is_absolute() or ".." in name.parts or not name.parts:
-                raise LabError(
-                    f"{agent.name} sent a file named {chunk.path!r}, which leads out of the run's folder."
-                )
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with (folder / name).open("ab") as file:
-                file.write(chunk.data)
-
-    agent.call(fetch)
+def receive_files(board: str, chunks: Iterable[wire.FileChunk], folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    for chunk in chunks:
+        name = PurePosixPath(chunk.path)
+        if name.is_absolute() or ".." in name.parts or not name.parts:
+            raise LabError(f"{board} sent a file named {chunk.path!r}, which leads out of the run's folder.")
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with (folder / name).open("ab") as file:
+            file.write(chunk.data)

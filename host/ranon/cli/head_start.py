@@ -5,6 +5,7 @@ A login is mostly waiting and an import is all work, so together they take littl
 
 import contextlib
 import importlib
+import os
 import queue
 import sys
 import threading
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 # Each step of a handshake waits this long for the importing thread to let go; Python's own is 5 ms.
 _SWITCH_S = 0.0002
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
 
 class _Deferring(Observer):
@@ -61,6 +63,16 @@ class _Deferring(Observer):
         return outcome.result()
 
 
+def _import_numpy() -> None:
+    """Without OpenBLAS's pool, whose idle threads spin for 0.1 s. Programs started later must not inherit that."""
+    if _BLAS_THREADS not in os.environ:
+        os.environ[_BLAS_THREADS] = "1"
+        try:
+            importlib.import_module("numpy")
+        finally:
+            del os.environ[_BLAS_THREADS]
+
+
 def _door(on: str, via: str | None, python: str | None, observer: Observer) -> Door | None:
     """None for a board that is not reached at its own address, or that a hook must first switch on."""
     address = on
@@ -86,6 +98,7 @@ def connecting(on: str, options: dict[str, Any], terminal: Observer) -> Iterator
         with _in_background(on, options, observer, door) as wait:
             yield wait
         return
+    _import_numpy()
     from ranon import pipeline
 
     board_options = take_board_options(options)
@@ -120,6 +133,7 @@ def _in_background(
         name, spec = resolve_board(on, take_board_options(options))
         all_runtimes()
         loaded.set()
+        _import_numpy()
         yield wait
     finally:
         if outcome.done() and not outcome.exception():

@@ -1,6 +1,5 @@
 """How the `lab` commands are told where the lab is."""
 
-import asyncio
 import importlib.util
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -69,6 +68,8 @@ class Lab:
         self.shelf, self.cluster = Shelf(Path(shared)), Cluster(**settings)
 
     def ask(self, work: Callable[["Client"], Awaitable[T]]) -> T:
+        import asyncio
+
         async def connected() -> T:
             return await work(await self.cluster.connect())
 

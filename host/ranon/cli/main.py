@@ -1,7 +1,10 @@
 """The `ranon` program: finds the command, and turns errors into a line and an exit status."""
 
+import atexit
+import contextlib
 import gc
 import importlib
+import os
 import pkgutil
 import signal
 import sys
@@ -61,10 +64,23 @@ def _start_quickly() -> None:
         sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
 
 
+def _leave_quickly(statuses: list[int]) -> None:
+    """The last exit handler. All that Python would do next is take its modules apart, which is slow."""
+    with contextlib.suppress(
+        OSError, ValueError, AttributeError
+    ):  # Python itself reports a stream's trouble.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        if statuses:
+            os._exit(statuses[0])
+
+
 def main() -> None:
     """A command returns its exit status, or None for 0."""
     _start_quickly()
     state = {"debug": False}
+    statuses: list[int] = []
+    atexit.register(_leave_quickly, statuses)
     # A cancelled CI job must leave the board as clean as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -84,5 +100,5 @@ def main() -> None:
             traceback.print_exc()
         print_error(_as_error(error))
         status = _as_error(error).exit_status
-    gc.freeze()  # Spares a last walk over every object.
-    sys.exit(status or 0)
+    statuses.append(status or 0)
+    sys.exit(statuses[0])

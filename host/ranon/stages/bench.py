@@ -41,7 +41,8 @@ def timestamp() -> str:
 @functools.cache
 def _get_ready_to_judge() -> None:
     """What the first verdict would have to load, loaded while the board starts its runner."""
-    importlib.import_module("numpy.ma")
+    for module in ("numpy.ma", "ranon.judge.outputs", "ranon.store.history"):
+        importlib.import_module(module)
     for record in (JobEvidence, OutputCheck, Result):
         record.model_rebuild()
 

@@ -7,7 +7,6 @@ from ranon.graphs.onnx_file import inspect_onnx
 from ranon.graphs.reference import NoReferenceError, reference_outputs
 from ranon.graphs.tensor_files import load_expected
 from ranon.judge import findings
-from ranon.judge.outputs import check_outputs
 from ranon.records.errors import RanonError, UsageError
 from ranon.records.evidence import Evidence
 from ranon.records.model import Inputs, Tensors, TensorSpec
@@ -55,6 +54,8 @@ def check_run(
     on_device: Callable[[str], list[Tensors]],
 ) -> OutputCheck:
     """Never raises for want of a reference: the measurement is worth keeping without one."""
+    from ranon.judge.outputs import check_outputs
+
     if not actual:
         return OutputCheck(outputs=Outputs(reason="The runtime gave no outputs."))
     reference, reason, complaints = None, None, []

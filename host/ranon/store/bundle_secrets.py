@@ -17,32 +17,31 @@ _SECRET_NAME = re.compile(rf"(?:{_WORD})$")
 _SECRET_FLAG = re.compile(rf"--?[\w-]{{0,60}}(?:{_WORD})")
 _BARE = r"""[^\s"'\\&]+"""
 # Each pattern's last group is the secret. None takes a quote or a backslash with it, so JSON stays JSON.
-_SHAPES = tuple(
-    re.compile(pattern)
-    for pattern in (
-        r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----((?:[\w+/=:,\s]|\\n|-(?!-))*)",
-        r"""://[^\s/:@"']{0,200}:([^\s/"'\\]{1,500})@""",
-        r"""https?://([^\s/:@"'\\]{1,500})@""",
-        r"""[?&](?i:sig|signature|key|x-amz-signature|x-goog-signature)=""" + f"({_BARE})",
-        r"(?:Bearer|Authorization: (?:Basic|Token|token)) ([\w+/=.~-]{6,})",
-        r"sshpass -p ?" + f"({_BARE})",
-        rf"""(?:{_WORD})(?:\\?["'])?(?: ?=|:) ?\\?"([^"\\\n]+)""",
-        rf"""(?:{_WORD})'?(?: ?=|:) ?'([^'"\\\n]+)""",
-        rf"(?:{_WORD}) ?= ?({_BARE})",
-        rf"(?<![\w-])--[\w-]{{0,60}}?(?:{_WORD}) (?!-)({_BARE})",
-        # Models have layers named cls_token, which logs follow with a colon and a plain word.
-        rf"(?i:password|passwd|passphrase|secret|api[-_]?key): +({_BARE})",
-        rf"(?:{_WORD}): +((?=[\w-]{{0,40}}\d)[\w+/=.~-]{{8,}})",
-        r"\b((?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abprs]-|nvapi-|pypi-)(?=[\w-]{0,60}[A-Z\d])[\w-]{20,})",
-        r"\b(A[KS]IA[A-Z\d]{16}|eyJ[\w-]{8,2000}\.eyJ[\w-]+\.[\w-]+)",
-    )
+_SHAPES = (
+    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----((?:[\w+/=:,\s]|\\n|-(?!-))*)",
+    r"""://[^\s/:@"']{0,200}:([^\s/"'\\]{1,500})@""",
+    r"""https?://([^\s/:@"'\\]{1,500})@""",
+    r"""[?&](?i:sig|signature|key|x-amz-signature|x-goog-signature)=""" + f"({_BARE})",
+    r"(?:Bearer|Authorization: (?:Basic|Token|token)) ([\w+/=.~-]{6,})",
+    r"sshpass -p ?" + f"({_BARE})",
+    rf"""(?:{_WORD})(?:\\?["'])?(?: ?=|:) ?\\?"([^"\\\n]+)""",
+    rf"""(?:{_WORD})'?(?: ?=|:) ?'([^'"\\\n]+)""",
+    rf"(?:{_WORD}) ?= ?({_BARE})",
+    rf"(?<![\w-])--[\w-]{{0,60}}?(?:{_WORD}) (?!-)({_BARE})",
+    # Models have layers named cls_token, which logs follow with a colon and a plain word.
+    rf"(?i:password|passwd|passphrase|secret|api[-_]?key): +({_BARE})",
+    rf"(?:{_WORD}): +((?=[\w-]{{0,40}}\d)[\w+/=.~-]{{8,}})",
+    r"\b((?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abprs]-|nvapi-|pypi-)(?=[\w-]{0,60}[A-Z\d])[\w-]{20,})",
+    r"\b(A[KS]IA[A-Z\d]{16}|eyJ[\w-]{8,2000}\.eyJ[\w-]+\.[\w-]+)",
 )
 
 
 def secrets_among(pairs: Mapping[str, str]) -> set[str]:
     """The values that their names or shapes show to be credentials."""
     found = {value for name, value in pairs.items() if _SECRET_NAME.search(name)}
-    found |= {match[1] for value in pairs.values() for shape in _SHAPES for match in shape.finditer(value)}
+    found |= {
+        match[1] for value in pairs.values() for shape in _SHAPES for match in re.finditer(shape, value)
+    }
     return {value for value in found if len(value) >= _SHORTEST_KNOWN}
 
 
@@ -69,7 +68,7 @@ def _masked(match: re.Match[str]) -> str:
 def redact_text(text: str, known: Iterable[str] = ()) -> str:
     text = mask_known(text, known)
     for shape in _SHAPES:
-        text = shape.sub(_masked, text)
+        text = re.sub(shape, _masked, text)
     return text
 
 
