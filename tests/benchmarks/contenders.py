@@ -39,7 +39,7 @@ target.disconnect()
 
 # Prints the seconds from connecting to the last file verified, then its own peak memory in KiB.
 RANON_UPLOAD = """
-import resource, sys, time
+import sys, time
 from pathlib import Path
 import paramiko
 from ranon.board.client import Agent
@@ -53,6 +53,6 @@ began = time.perf_counter()
 agent = Agent("board", spec, Attachment(spec.address), Observer())
 with leased(agent, "upload") as token:
     send_files(agent, token, files)
-    print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    print(time.perf_counter() - began, Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 agent.close()
 """

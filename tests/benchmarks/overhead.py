@@ -15,13 +15,13 @@ from pathlib import Path
 import numpy as np
 
 from ranon.board.bundle import agent_bundle
-from tests.benchmarks import contenders
+from tests.benchmarks import contenders, timeline
 from tests.benchmarks.distant_board import distant_board
 from tests.rig.environments import python_with
 from tests.support.jobs import agent_processes, wait_until
 from tests.support.models import node, save_model, tensor, weights
 
-ROUNDS = int(os.environ.get("ROUNDS", "7"))
+ROUNDS = int(os.environ.get("ROUNDS", "9"))
 RANON = Path(sys.executable).with_name("ranon")
 MB = 1_000_000
 
@@ -36,6 +36,13 @@ def seconds(*command):
     began = time.perf_counter()
     output(*command)
     return time.perf_counter() - began
+
+
+def cpu_seconds(pid):
+    """From the scheduler, since the usual counters move in steps of 10 ms."""
+    return (
+        sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+    )
 
 
 def in_turns(rounds=ROUNDS, **measures):
@@ -117,7 +124,7 @@ class Bench:
                 latency = json.loads(output(*self.command(model, iterations)))["latency_ms"]
                 return latency["median"], latency["p99"]
 
-            medians = in_turns(bare=bare, ranon=ours)
+            medians = in_turns(2 * ROUNDS, bare=bare, ranon=ours)
             for index, (name, goal) in enumerate((("median", 0.02), ("p99", 0.1))):
                 own, peer = medians["ranon"][index], medians["bare"][index]
                 report(
@@ -164,11 +171,14 @@ class Bench:
                     file.write(os.urandom(min(50 * MB, size - start)))
         return folder
 
-    def _upload(self, folder):
-        """Seconds and the host's peak MiB, with nothing remembered on either side."""
+    def _forget_files(self):
         shutil.rmtree(self.folder / "host/cache/digests", ignore_errors=True)
         for blob in self.agent_home.glob("blobs/*"):
             blob.unlink()
+
+    def _upload(self, folder):
+        """Seconds and the host's peak MiB, with nothing remembered on either side."""
+        self._forget_files()
         taken, peak_kib = output(sys.executable, "-c", contenders.RANON_UPLOAD, folder).split()
         return float(taken), int(peak_kib) / 1024
 
@@ -215,24 +225,42 @@ class Bench:
         report("agent's peak MiB", self._agent_peak_mib(), 35)
         report("bundle's MB", len(agent_bundle().zipped()) / MB, 1)
         (agent,) = agent_processes(self.agent_home)
-        before = sum(agent.cpu_times()[:2])
+        before = cpu_seconds(agent.pid)
         time.sleep(20)
-        report(
-            "idle agent's CPU seconds in 20 s, to the kernel's 0.01",
-            sum(agent.cpu_times()[:2]) - before,
-            0.011,
-        )
+        report("idle agent's CPU, % of a core", (cpu_seconds(agent.pid) - before) / 20 * 100, 0.05)
 
     def start(self):
         bare, ours = [sys.executable, "-c", "pass"], [RANON, "--help"]
         more = statistics.median(seconds(*ours) - seconds(*bare) for _ in range(3 * ROUNDS))
         report("seconds that --help adds to Python's start", more, 0.15)
 
+    def _profile(self, title, prepare, code, *arguments):
+        path, rounds = self.folder / "timeline.json", []
+        for _ in range(ROUNDS + 1):
+            prepare()
+            output(sys.executable, "-P", timeline.__file__, path, code, *arguments)
+            rounds.append(json.loads(path.read_text()))
+        print(f"{title}, seconds:")
+        for name in rounds[-1]:
+            print(f"  {statistics.median(each.get(name, 0) for each in rounds[1:]):.2f} {name}", flush=True)
+
+    def profile(self):
+        run = ["from ranon.cli.main import main; main()", *self.command(self.model)[1:]]
+        self._profile("Repeat run", lambda: None, *run)
+        self._profile("First contact", self.remove_agent, *run)
+        for title, count, size in (("200 MB", 1, 200 * MB), ("1,000 files", 1000, 50_000)):
+            self._profile(title, self._forget_files, contenders.RANON_UPLOAD, self._files(count, size))
+        bare = [sys.executable, self.loop, self.model, 100, self.folder / "samples.json"]
+        print(f"The bare loop alone: {in_turns(bare=lambda: seconds(*bare))['bare']:.2f} s")
+
+
+PARTS = ("fidelity", "repeat", "first", "upload", "large", "memory", "start", "profile")
+
 
 def main():
     with distant_board(0.020) as board:
         bench = Bench(board)
-        for part in sys.argv[1:] or ("fidelity", "repeat", "first", "upload", "large", "memory", "start"):
+        for part in sys.argv[1:] or PARTS:
             getattr(bench, part)()
         bench.remove_agent()
 
