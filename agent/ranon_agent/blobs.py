@@ -157,21 +157,6 @@ class Blobs:
             remove(self._home.entry(folder, sha256))
 
 
-def store_piece(home: Home, sha256: str, size: int, start: int, offset: int, data: bytes) -> None:
-    """For pieces that come in any order. Past the blob's end, a byte for each piece says whether it is here."""
-    with os.fdopen(os.open(home.entry("partial", sha256), os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
-        before = b"\1" * (start // PIECE_BYTES)
-        past_the_marks = size + size // PIECE_BYTES + 1
-        for at, content in (
-            (past_the_marks, b"\0"),
-            (size, before),
-            (offset, data),
-            (size + offset // PIECE_BYTES, b"\1"),
-        ):
-            file.seek(at)
-            file.write(content)
-
-
 class Incoming:
     """One blob as it arrives. What has come stays on disk, so that a cut upload resumes.
 

@@ -9,8 +9,9 @@ import struct
 import sys
 import time
 
-from ranon_agent.blobs import PIECE_BYTES, Incoming, store_piece
+from ranon_agent.blobs import PIECE_BYTES, Incoming
 from ranon_agent.home import Home
+from ranon_agent.pieces import store_piece
 
 # The blob's hash and size, where this upload of it began, and the piece's offset and length. A length of 0 ends.
 HEADER = struct.Struct("<32sQQQI")

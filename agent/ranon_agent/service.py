@@ -17,18 +17,20 @@ from grpclib.const import Cardinality, Handler, Status
 from grpclib.exceptions import GRPCError
 
 from ranon_agent import contract, holds, launching, lock_files, wire
-from ranon_agent.blobs import Blobs, Incoming
+from ranon_agent.blobs import PIECE_BYTES, Blobs, Incoming
 from ranon_agent.errors import Refusal
 from ranon_agent.fences import Attempt
 from ranon_agent.home import BUNDLE, FOLDERS, WIPED, Home, Plain, read_json, remove, size_of
 from ranon_agent.jobs import Jobs
 from ranon_agent.leases import Leases
+from ranon_agent.pieces import Landing
 from ranon_agent.relay import SOCKET
 from ranon_agent.watch_relay import relay_watch
 
 T = TypeVar("T")
 _HEARTBEAT_S = 1.2  # A little longer than a watch is ever quiet.
 _PROGRESS_S = 0.25
+_LANDING_POLL_S = 0.05
 # One large message would cost the agent several times its size in memory.
 _CHUNK_BYTES = 256 * 1024
 _CARDINALITIES = {(kind.client_streaming, kind.server_streaming): kind for kind in Cardinality}
@@ -205,6 +207,18 @@ class Service:
             return wire.BlobList(blobs=missing, lane_argv=lane)
 
         return await _in_thread(find)
+
+    async def await_pieces(self, requests: Any) -> wire.BlobList:
+        wanted = await requests.recv_message()
+        landings = [Landing(self._home, b.sha256, b.size) for b in wanted.blobs if b.size > PIECE_BYTES]
+        ended = asyncio.ensure_future(requests.recv_message())
+        try:
+            while not (await asyncio.wait([ended], timeout=_LANDING_POLL_S))[0]:
+                await _in_thread(list, map(Landing.catch_up, landings))
+        finally:
+            ended.cancel()
+        await _in_thread(list, map(Landing.finish, landings))
+        return await self.find_missing(wanted)
 
     async def upload(self, chunks: Any) -> None:
         incoming: Optional[Incoming] = None

@@ -1,4 +1,4 @@
-"""A blob that arrives in pieces, in any order, and is finished by Upload."""
+"""A blob that arrives in pieces, in any order, and is verified as they land or by Upload."""
 
 import hashlib
 import random
@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from ranon_agent.blobs import PIECE_BYTES, Blobs, Incoming, store_piece
+from ranon_agent.blobs import PIECE_BYTES, Blobs, Incoming
 from ranon_agent.errors import Refusal
 from ranon_agent.home import Home
+from ranon_agent.pieces import Landing, store_piece
 
 CONTENT = random.Random(0).randbytes(3 * PIECE_BYTES + 17)
 SHA256, SIZE = hashlib.sha256(CONTENT).hexdigest(), len(CONTENT)
@@ -50,3 +51,20 @@ def test_a_damaged_piece_is_refused_and_forgotten(home):
     with pytest.raises(Refusal, match="did not arrive"):
         Incoming(home, SHA256, SIZE, SIZE).write(b"")
     assert (Blobs(home).has(SHA256, SIZE), Blobs(home).received(SHA256, SIZE)) == (False, 0)
+
+
+@pytest.mark.parametrize(
+    ("last", "is_stored"),
+    [(CONTENT, True), (bytes(SIZE), False), (None, False)],
+    ids=["right", "wrong", "none"],
+)
+def test_a_landing_stores_only_a_whole_and_right_blob(home, last, is_stored):
+    landing = Landing(home, SHA256, SIZE)
+    for numbers in ((), (0, 3), (1,)):
+        store(home, numbers)
+        landing.catch_up()
+    if last:
+        store(home, (2,), content=last)
+    landing.finish()
+    stored = Path(Blobs(home).path(SHA256))
+    assert stored.read_bytes() == CONTENT if is_stored else not stored.exists()

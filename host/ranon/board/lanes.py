@@ -13,6 +13,7 @@ from ranon_agent.lane import FAST, HEADER
 
 _LANES = 4
 _POLL_S = 0.1
+_BATCH_BYTES = 512 * 1024
 _END = HEADER.pack(b"", 0, 0, 0, 0)
 
 
@@ -41,9 +42,14 @@ class Lanes:
             for process in self._processes:
                 process.close()
 
-    def _take(self) -> bytes | None:
+    def _take(self) -> bytes:
+        """Small pieces are joined, so that they fill their packets."""
+        taken, size = [], 0
         with self._taking:
-            return None if self._stopped else next(self._pieces, None)
+            while size < _BATCH_BYTES and not self._stopped and (piece := next(self._pieces, None)):
+                taken.append(piece)
+                size += len(piece)
+        return b"".join(taken)
 
     def _listen(self, process: Process) -> None:
         heard = b""

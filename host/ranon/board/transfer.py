@@ -3,6 +3,7 @@
 import hashlib
 import io
 import shutil
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
@@ -80,11 +81,26 @@ class _Upload:
                     HEADER.pack(bytes.fromhex(blob.sha256), blob.size, blob.offset, offset, len(data)) + data
                 )
 
+    def _send_in_lanes(self, link: Link, missing: wire.BlobList) -> wire.BlobList:
+        """Returns what is still missing."""
+        sent = threading.Event()
+
+        def until_sent() -> Iterator[wire.BlobList]:
+            yield self._wanted
+            sent.wait()
+
+        verifying = link["AwaitPieces"].future(until_sent())
+        try:
+            Lanes(self._agent, missing.lane_argv, self._pieces(missing.blobs)).run(link)
+        finally:
+            sent.set()
+        rest: wire.BlobList = verifying.result()
+        return rest
+
     def send(self, link: Link) -> None:
         missing = link["FindMissing"](self._wanted)
         if _remaining(missing.blobs) >= _WORTH_LANES_BYTES:
-            Lanes(self._agent, missing.lane_argv, self._pieces(missing.blobs)).run(link)
-            missing = link["FindMissing"](self._wanted)
+            missing = self._send_in_lanes(link, missing)
         if missing.blobs and not self.trouble:
             parts = self._parts(missing.blobs, _CHUNK_BYTES)
             link["Upload"](wire.BlobChunk(blob=blob, data=data) for blob, _, data in parts)

@@ -30,17 +30,21 @@ class Library:
     def microcode(self) -> list[str]:
         return sorted(name for name in self.defined if name.endswith("_INS"))
 
-    def _place(self, op: str, is_nhwc: bool, is_lib: bool) -> Literal["npu", "cpu"] | None:
+    def _place(self, op: str, on_microcode: bool, is_lib: bool) -> Literal["npu", "cpu"] | None:
         # Every library defines the CPU's routines, so only a call to one counts.
         calls_routine = bool({f"TINIE_{op}", f"TINIE_{op}NHWC_lib"} & self.wanted)
-        if is_lib or (calls_routine and not (is_nhwc and self.microcode)):
+        if is_lib or (calls_routine and not on_microcode):
             return "cpu"
-        return "npu" if is_nhwc and self.microcode else None
+        return "npu" if on_microcode else None
 
     @property
     def layers(self) -> list[LibraryLayer]:
         matches = filter(None, map(_LAYER.fullmatch, self.defined | self.wanted))
-        layers = (LibraryLayer(int(m[4]), m[1], self._place(m[1], bool(m[2]), bool(m[3]))) for m in matches)
+        has_microcode = bool(self.microcode)
+        layers = (
+            LibraryLayer(int(m[4]), m[1], self._place(m[1], has_microcode and bool(m[2]), bool(m[3])))
+            for m in matches
+        )
         return sorted(layers, key=lambda layer: (layer.index, layer.op))
 
     @property
