@@ -15,6 +15,13 @@ SOCKET = os.path.basename(BUNDLE) + ".sock"
 LOG = "agent.log"
 _CHUNK_BYTES = 256 * 1024
 _STARTING_S = 60.0
+_NEEDED_LATER = (
+    "vendor/google/protobuf/descriptor*.py",
+    "vendor/google/protobuf/*_format.py",
+    "vendor/google/protobuf/internal/[cdeptw]*.py",
+    "ranon_agent/sensors/*.py",
+    "ranon_agent/*.py",
+)
 
 
 def _start_agent(home: str) -> None:
@@ -37,6 +44,18 @@ def _start_agent(home: str) -> None:
         )
 
 
+def _help_to_compile(connection: socket.socket) -> None:
+    """A new agent spends most of its start compiling. Until it greets, a second core does what comes later."""
+    import compileall
+    import glob
+
+    for pattern in _NEEDED_LATER:
+        for path in sorted(glob.glob(os.path.join(glob.escape(BUNDLE), pattern))):
+            if select.select([connection], [], [], 0)[0]:
+                return
+            compileall.compile_file(path, quiet=2)
+
+
 def connect(home: str) -> socket.socket:
     Home(home).prepare()
     os.chdir(Home(home).folder("run"))  # A socket's path has room for only about 100 bytes.
@@ -47,6 +66,8 @@ def connect(home: str) -> socket.socket:
             _start_agent(home)
             connection = socket.socket(socket.AF_UNIX)
             connection.connect(SOCKET)
+    if (os.cpu_count() or 1) > 1 and not os.path.isdir(os.path.join(BUNDLE, "vendor", "h2", "__pycache__")):
+        _help_to_compile(connection)
     # Until the agent greets, it may be compiling its bytecode. If it ends instead, `pump` tells why.
     select.select([connection], [], [], _STARTING_S)
     return connection
