@@ -79,15 +79,19 @@ class Blobs:
         self._drop(sha256)
         return True
 
-    def received(self, sha256: str, size: int) -> int:
-        """How much of an unfinished upload is here, with no gap."""
+    def unfinished(self, sha256: str, size: int) -> Tuple[int, bytes]:
+        """The length of an unfinished upload's file, and the marks of its pieces if it came in pieces."""
         try:
             with open(self._home.entry("partial", sha256), "rb") as file:
                 length = file.seek(0, os.SEEK_END)
                 file.seek(size)
-                marks = file.read()
+                return length, file.read()
         except FileNotFoundError:
-            return 0
+            return 0, b""
+
+    def received(self, sha256: str, size: int) -> int:
+        """How much of an unfinished upload is here, with no gap."""
+        length, marks = self.unfinished(sha256, size)
         return min(size, (len(marks) - len(marks.lstrip(b"\1"))) * PIECE_BYTES if marks else length)
 
     def admit(self, path: str, sha256: str) -> None:

@@ -253,14 +253,16 @@ class Lease(_message.Message):
     def __init__(self, token: _Optional[str] = ...) -> None: ...
 
 class Blob(_message.Message):
-    __slots__ = ("sha256", "size", "offset")
+    __slots__ = ("sha256", "size", "offset", "pieces")
     SHA256_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
+    PIECES_FIELD_NUMBER: _ClassVar[int]
     sha256: str
     size: int
     offset: int
-    def __init__(self, sha256: _Optional[str] = ..., size: _Optional[int] = ..., offset: _Optional[int] = ...) -> None: ...
+    pieces: bytes
+    def __init__(self, sha256: _Optional[str] = ..., size: _Optional[int] = ..., offset: _Optional[int] = ..., pieces: _Optional[bytes] = ...) -> None: ...
 
 class BlobList(_message.Message):
     __slots__ = ("token", "blobs", "lane_argv")

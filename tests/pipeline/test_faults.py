@@ -11,6 +11,10 @@ import pytest
 from onnx import TensorProto, helper
 
 import ranon as api
+from ranon.files.digests import file_sha256
+from ranon_agent.blobs import PIECE_BYTES
+from ranon_agent.home import Home
+from ranon_agent.pieces import store_piece
 from tests.support.cli import RANON, ranon
 from tests.support.jobs import Background, job_processes, jobs_on, wait_for_activity, wait_until
 from tests.support.models import matmul_net, node, save_model, tensor
@@ -65,13 +69,25 @@ def test_a_link_that_comes_back_is_mended_in_the_same_run(openssh_board, conv_mo
 
 
 def test_an_upload_that_is_cut_goes_on_from_where_it_stopped(openssh_board, tmp_path):
-    model = matmul_net(tmp_path / "heavy.onnx", 24)
-    openssh_board.link.cut_after(16 << 20)
+    model = matmul_net(tmp_path / "heavy.onnx", 40)
+    openssh_board.link.cut_after(36 << 20)
     assert "was cut" in ranon("run", model, *openssh_board.arguments, status=3).stderr
     openssh_board.link.restore()
     result = ranon("run", model, *openssh_board.arguments, "--iterations", 2, "--json").record
     assert result["outputs"]["status"] == "match"
-    assert 0 < result["transfer"]["sent_bytes"] < 16 << 20
+    # Each of four lanes may lose sshd's window of 2 MiB, and a piece that it had begun.
+    assert 0 < result["transfer"]["sent_bytes"] < 18 << 20
+
+
+def test_the_pieces_behind_a_gap_are_not_sent_again(tmp_path, agent_home):
+    model = matmul_net(tmp_path / "heavy.onnx", 24)
+    content, home = model.read_bytes(), Home(str(agent_home))
+    home.prepare()
+    for offset in range(PIECE_BYTES, 20 * PIECE_BYTES, PIECE_BYTES):
+        store_piece(home, file_sha256(model), len(content), 0, offset, content[offset : offset + PIECE_BYTES])
+    result = ranon("run", model, "--iterations", 2, "--json").record
+    assert result["outputs"]["status"] == "match"
+    assert 0 <= result["transfer"]["sent_bytes"] - (len(content) - 19 * PIECE_BYTES) < PIECE_BYTES
 
 
 def test_an_upload_at_two_megabits_is_not_taken_for_silence(openssh_board, tmp_path):

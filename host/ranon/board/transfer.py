@@ -59,23 +59,27 @@ class _Upload:
                     raise LabError(f"{source!s} changed while it was being sent.", "Run again.")
                 yield offset, data
 
-    def _parts(self, missing: Sequence[wire.Blob], step: int) -> Iterator[tuple[wire.Blob, int, bytes]]:
+    def _parts(
+        self, missing: Sequence[wire.Blob], *, as_pieces: bool
+    ) -> Iterator[tuple[wire.Blob, int, bytes]]:
         done, total = 0, _remaining(missing)
         try:
             for blob in missing:
                 activity = f"Sending {PurePosixPath(self._paths[blob.sha256]).name}"
-                for offset, data in self._read(blob, step):
+                for offset, data in self._read(blob, PIECE_BYTES if as_pieces else _CHUNK_BYTES):
                     self._agent.observer.progress(activity, done, total or None)
                     done += len(data)
-                    self._agent.sent_bytes += len(data)
-                    yield blob, offset, data
+                    # One slow lane leaves a gap, with most of a cut upload behind it.
+                    if not (as_pieces and blob.pieces.startswith(b"\1", offset // PIECE_BYTES)):
+                        self._agent.sent_bytes += len(data)
+                        yield blob, offset, data
         except (OSError, LabError) as error:
             self.trouble = error
 
     def _pieces(self, missing: Sequence[wire.Blob]) -> Iterator[bytes]:
         for blob in missing:
             blob.offset -= blob.offset % PIECE_BYTES
-        for blob, offset, data in self._parts(missing, PIECE_BYTES):
+        for blob, offset, data in self._parts(missing, as_pieces=True):
             if data:
                 yield (
                     HEADER.pack(bytes.fromhex(blob.sha256), blob.size, blob.offset, offset, len(data)) + data
@@ -102,7 +106,7 @@ class _Upload:
         if _remaining(missing.blobs) >= _WORTH_LANES_BYTES:
             missing = self._send_in_lanes(link, missing)
         if missing.blobs and not self.trouble:
-            parts = self._parts(missing.blobs, _CHUNK_BYTES)
+            parts = self._parts(missing.blobs, as_pieces=False)
             link["Upload"](wire.BlobChunk(blob=blob, data=data) for blob, _, data in parts)
 
 
