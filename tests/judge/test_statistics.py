@@ -27,7 +27,7 @@ def test_summary_of_known_samples():
 
 def test_what_cannot_be_known_is_null():
     assert summarise_latency([], "call").median is None
-    one = summarise_latency([2.0, float("nan"), float("inf"), -1.0], "call")
+    one = summarise_latency([2.0, float("nan"), float("inf"), -1.0, 1e200], "call")
     assert (one.count, one.median, one.stdev, one.median_ci95) == (1, 2.0, None, None)
     assert summarise_latency(range(1, 20), "call").median_ci95 is None
 

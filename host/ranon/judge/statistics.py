@@ -28,12 +28,13 @@ _MODE_GAP = 0.15
 _SMALLEST_MODE = 0.15
 # Timer and scheduler jitter of this size is found on every board, and says nothing about it.
 _JITTER_MS = 0.02
+_LONGEST_MS = 1e12  # Thirty years. Damaged bytes read as far more, and their squares overflow.
 
 
 def usable(samples_ms: Samples) -> Floats:
     """The samples that can be times, in their order."""
     samples = np.asarray(samples_ms, dtype=np.float64)
-    return samples[np.isfinite(samples) & (samples >= 0)]
+    return samples[(samples >= 0) & (samples < _LONGEST_MS)]
 
 
 def t_975(freedom: float) -> float:
