@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -12,6 +13,8 @@ pytest_plugins = ["tests.rig.fixtures", "tests.support.homes"]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Without cached bytecode every child process takes several times as long to start.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# A shell's background job ignores Ctrl-C, and would hand that on to the programs that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import signal
 import sys
 import time
 from collections import Counter, defaultdict
@@ -41,6 +42,7 @@ def _print_summary(cases, reports):
 
 
 def main():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # As tests/conftest.py explains.
     arguments, began = _arguments(), time.monotonic()
     cases = draw_cases(arguments.seed, arguments.faults)
     if arguments.only:

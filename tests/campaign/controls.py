@@ -36,11 +36,11 @@ class ResultDeleted(HostKilled):
 
 
 class OutputsAltered(Fault):
-    stages = ("fetch",)
+    stages = ("check",)
     breaks = {"right_result", "clear_error"}
 
     def strike(self, run):
-        (outputs,) = self.lab.agent_home.glob("jobs/*/out/outputs.bin")
+        (outputs,) = self.lab.host_disk.rglob("outputs.bin")
         outputs.write_bytes(bytes(outputs.stat().st_size))
         return True
 

@@ -157,9 +157,7 @@ def test_a_damaged_run_does_not_hide_the_others(conv_model, ranon_home):
 
 
 def test_help_imports_nothing_heavy():
-    program = "import sys, atexit; atexit.register(lambda: print(*sys.modules)); import ranon.__main__"
-    modules = subprocess.run(
-        [sys.executable, "-c", program, "--help"], capture_output=True, text=True
-    ).stdout.split()
+    command = [sys.executable, "-X", "importtime", "-m", "ranon", "--help"]
+    modules = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
     assert "click" in modules
     assert not {"numpy", "onnx", "grpc", "paramiko", "pydantic", "rich"} & set(modules)
