@@ -17,6 +17,7 @@ from ranon_agent.sampler import Sampler
 from ranon_agent.steps import StepRunner
 
 _NEARLY_FULL_BYTES = 64 * 1024
+_PYTHON_COULD_NOT_FLUSH = 120
 _RESTORE_TIMEOUT_S = 60.0
 
 
@@ -79,7 +80,7 @@ class Supervisor:
         outcome["watched"] = lock_files.watchers_trace(self._job["watch_file"]) != watchers
         if self._trouble:
             raise self._trouble
-        if outcome["status"] == "failed" and self._home.free_bytes() < _NEARLY_FULL_BYTES:
+        if outcome["status"] == "failed" and self._ran_out_of_space(outcome["steps"]):
             raise OSError(errno.ENOSPC, "")
         hand_back(self._folder.work)
         self._gather()
@@ -90,6 +91,13 @@ class Supervisor:
             write_json(os.path.join(self._cache, "outcome.json"), outcome)
             hand_back(self._cache)
         return outcome
+
+    def _ran_out_of_space(self, done: List[Plain]) -> bool:
+        """Space may have come back since, but a runner that could not write its log still tells."""
+        runners = {step["name"] for step in self._job["steps"] if step["runner"]}
+        return self._home.free_bytes() < _NEARLY_FULL_BYTES or any(
+            step["name"] in runners and step.get("exit_code") == _PYTHON_COULD_NOT_FLUSH for step in done
+        )
 
     def _record(self, samples: IO[bytes], row: List[Value]) -> None:
         try:

@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 
 import numpy as np
 import pexpect
@@ -130,6 +131,13 @@ def test_a_runner_that_crashes(conv_model, agent_home):
 def test_a_runner_that_hangs(tmp_path, agent_home):
     hung = ranon("run", endless_model(tmp_path / "endless.onnx"), "--timeout", "2s", "--json", status=1)
     assert (hung.record["status"], hung.codes, job_processes(agent_home)) == ("timeout", ["timed-out"], [])
+
+
+def test_a_disk_that_was_full_for_a_moment_is_not_the_models_fault(conv_model, tmp_path):
+    (setup := tmp_path / "setup.sh").write_text(
+        f'[ -z "$RANON_EVENTS" ] || exec {shlex.quote(sys.executable)} -E -c "print(1)" >/dev/full 2>&1\n'
+    )
+    assert "is full" in ranon("run", conv_model, "--setup", setup, status=3).stderr
 
 
 @pytest.mark.parametrize("size", ["200k", "6m"])
