@@ -118,6 +118,29 @@ def test_configs(task, training, compilation, expected):
     )
 
 
+@pytest.mark.parametrize(
+    ("lines", "key", "right"),
+    [
+        ("training:\n  Quantization: 2", "training.Quantization", "training.quantization"),
+        ("training:\n  quantisation: 2", "training.quantisation", "training.quantization"),
+        ("training:\nquantization: 2", "quantization", "training.quantization"),
+        ("training:\nCompilation:\n  enable: True", "Compilation", "compilation"),
+        ("compilation:\n  Preset_Name: x", "compilation.Preset_Name", "compilation.compile_preset_name"),
+    ],
+)
+def test_a_key_that_is_nearly_right_is_named(lines, key, right):
+    text = f"common:\n  task_type: classification\n  target_device: F28P55\n{lines}\n"
+    (finding,) = [one for one in explained(text).findings if one.code == "tinpu-ignored-key"]
+    assert f"line 5: ModelMaker never reads {key}," in finding.message
+    assert finding.fix == f"Write it as `{right}`."
+
+
+def test_longer_keys_are_not_taken_for_slips():
+    keys = ("quantization_method", "quantization_weight_bitwidth", "training_epochs", "output_dir")
+    text = CONFIG.replace("  model_name: wave\n", "".join(f"  {key}: 1\n" for key in keys))
+    assert causes(explained(text)).count("ignored-key") == 1
+
+
 def test_of_a_repeated_key_the_last_counts_as_it_does_for_modelmaker():
     twice = CONFIG.replace("  model_name: wave\n", "  quantization: {}\n  quantization: {}\n")
     assert [explained(twice.format(*pair)).facts["quantization"] for pair in ("02", "21")] == ["2", "1"]

@@ -1,6 +1,8 @@
 """ModelMaker's config, read as its program reads it and not as its manual says."""
 
+import difflib
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,12 +12,9 @@ from ranon.files.yaml_tree import Tree
 DEFAULT_PRESET, SOFT_PRESET = "default_preset", "forced_soft_npu_preset"
 PRESETS = (DEFAULT_PRESET, SOFT_PRESET, "compress_npu_layer_data")
 _LARGEST_CHARACTERS = 1 << 20
-# Where people write a setting, and where it is read.
-_MISPLACED = {
-    ("compilation", "preset_name"): "compilation.compile_preset_name",
-    ("compilation", "quantization"): "training.quantization",
-    ("compilation", "output_int"): "training.output_int",
-}
+_SECTIONS = ("training", "compilation")
+# Each setting that decides what is offloaded, and the section where it is read.
+_SECTION_OF = {"compile_preset_name": "compilation", "quantization": "training", "output_int": "training"}
 
 
 @dataclass
@@ -50,6 +49,23 @@ def is_config(text: str) -> bool:
     return is_likely and has("common") and has("target_device") and (has("task_type") or has("compilation"))
 
 
+def _meant(key: str) -> str | None:
+    """The setting or section that a key is, or nearly is."""
+    spellings = {"preset_name": "compile_preset_name"} | {name: name for name in (*_SECTION_OF, *_SECTIONS)}
+    close = difflib.get_close_matches(key.lower(), spellings, n=1, cutoff=0.9)
+    return spellings[close[0]] if close else None
+
+
+def _ignored_keys(tree: Tree) -> Iterator[tuple[str, int, str]]:
+    for place, line in tree.lines.items():
+        if len(place) != 1 and not (len(place) == 2 and place[0] in ("common", *_SECTIONS)):
+            continue
+        written, meant = ".".join(map(str, place)), _meant(str(place[-1]))
+        right = f"{_SECTION_OF[meant]}.{meant}" if meant in _SECTION_OF else meant
+        if right and right != written:
+            yield written, line, right
+
+
 def read_config(text: str, name: str) -> Config:
     tree = Tree(text, Path(name), last_key_wins=True)
 
@@ -75,9 +91,5 @@ def read_config(text: str, name: str) -> Config:
         trains_zoo_model=trains
         and bool(setting("training", "model_name"))
         and not is_on("nas_enabled", "no"),
-        ignored=[
-            (f"{title}.{key}", tree.lines[title, key], right)
-            for (title, key), right in _MISPLACED.items()
-            if key in section(title)
-        ],
+        ignored=sorted(_ignored_keys(tree), key=lambda found: found[1]),
     )
