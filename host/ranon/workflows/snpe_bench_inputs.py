@@ -41,11 +41,33 @@ def _on_this_host(entry: str, config: BenchConfig, data: Sequence[Path], listing
     if found := next((place for place in places if os.path.isfile(place)), None):
         return str(found)
     raise UsageError(
-        f"{listing} names {entry}, which is not among the files of Model.Data.",
-        f"Its paths must begin with one of: {', '.join(folder.name for folder in data)}."
-        if data
-        else "Name the folder that holds it in Model.Data.",
+        f"{listing} names {entry}, which is not among the files of Model.Data.", _path_fix(entry, first, data)
     )
+
+
+def _path_fix(entry: str, first_part: str, data: Sequence[Path]) -> str:
+    if "\\" in entry:
+        return "The board reads the list, so write its paths with / and not with \\."
+    if entry.strip("\"'\u201c\u201d") != entry:
+        return "The list takes no quotes, so a file's name cannot hold a space."
+    if entry.startswith(("#", "%")):
+        return "The list has no comments. Remove that line."
+    spaces = "A space ends a path, also beside :=."
+    if folder := next((folder for folder in data if folder.name == first_part), None):
+        return f"Look for it in {folder}. {spaces}"
+    if not data:
+        return "Name the folder that holds it in Model.Data."
+    return f"Its paths must begin with one of: {', '.join(folder.name for folder in data)}. {spaces}"
+
+
+def _require_outputs(listed: InputList, info: DlcInfo, list_name: str) -> None:
+    known = {name for op in info.ops for name in (op.name, *(tensor.name for tensor in op.outputs))}
+    for name in (*listed.output_layers, *listed.output_tensors):
+        if known and name not in known | set(info.results):
+            raise UsageError(
+                f"{list_name} asks for the output {name}, which the DLC does not have.",
+                "At the top of the list, # names output layers and % output tensors. Neither begins a comment.",
+            )
 
 
 def resolve_list(config: BenchConfig) -> InputList:
@@ -117,6 +139,8 @@ def load_list(
 ) -> tuple[Inputs, list[Line]]:
     """The samples that are checked, laid out for `source` where it is given, and the lines that follow them."""
     batch, name = info.batch if info else 1, Path(config.model.input_list or "random").name
+    if info:
+        _require_outputs(listed, info, name)
     if info and config.model.random_input:
         samples = load_inputs(input_specs(info), path=None, shapes={}, preprocess=None, seed=0).samples
         samples = samples[: config.model.random_input]

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import socket
 from pathlib import Path
 
@@ -198,6 +199,7 @@ def test_a_config_as_people_save_it_reads_like_a_clean_one(lab):
         ("HostResultsDir", "HostResultDir"),
         ('"DSP"', '"dsp "'),
         ("results", "results/"),
+        ('\n "', '\n\u200b\xa0"'),
     ):
         text = text.replace(old, new)
     Path("config.json").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
@@ -243,6 +245,22 @@ def test_a_bad_input_is_named_however_late_in_the_list(lab):
     Path("pictures/11_0.raw").unlink()
     with pytest.raises(UsageError, match=r"names pictures/11_0\.raw, which is not among"):
         plan()
+
+
+def test_a_list_that_snpe_would_misread_gets_its_own_cause(lab):
+    write_config(lab)
+    for text, words in (
+        ("# my photos\npictures/0_0.raw", "output my, which the DLC does not have.*Neither begins a comment"),
+        ("pictures/0_0.raw\n#pictures/1_0.raw", "has no comments"),
+        ("pictures\\0_0.raw", "with / and not"),
+        ('"pictures/0_0.raw"', "takes no quotes"),
+        ("pictures/my pic.raw", "Look for it in .*pictures. A space ends a path"),
+        ("photos/0_0.raw", "must begin with one of: pictures"),
+    ):
+        Path("list.txt").write_text(text)
+        with pytest.raises(UsageError) as refusal:
+            plan()
+        assert re.search(words, f"{refusal.value.message} {refusal.value.fix}")
 
 
 def test_a_gate_spares_the_cpus_benchmarks(lab):

@@ -6,6 +6,7 @@ from ranon.cli import options as shared
 from ranon.cli.console import print_error, print_json, show
 from ranon.records.errors import FINE, LabError, RanonError, worst_status
 from ranon.records.printable import printable
+from ranon.records.units import counted
 
 if TYPE_CHECKING:
     from ranon.cli.terminal import Terminal
@@ -29,7 +30,8 @@ def _dry_run(board: "Connection", plan: "Plan", terminal: "Terminal", as_json: b
     else:
         heading = f"{board.name}: the build {build.name} of {plan.sdk.root}"
         settings_line = (
-            f"{config.runs} runs of {inferences} inputs, {config.perf_profile}, {config.profiling_level}:"
+            f"{counted(config.runs, 'run')} of {counted(inferences, 'input')}, "
+            f"{config.perf_profile}, {config.profiling_level}:"
         )
         show(printable(heading), settings_line, *(f"  {name}" for name in names))
     return FINE

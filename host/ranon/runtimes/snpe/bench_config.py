@@ -153,6 +153,10 @@ def benchmarks_of(config: BenchConfig, only_mode: str | None = None) -> list[Ben
     ]
 
 
+# Web pages indent with spaces that JSON does not know. Inside a string they are the user's.
+_STRING_OR_WEB_SPACE = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|[\u00a0\u2000-\u200b\u202f\u3000\ufeff]')
+
+
 def flavours_of(benchmarks: Sequence[Benchmark]) -> list[str]:
     return list(dict.fromkeys(benchmark.flavour for benchmark in benchmarks))
 
@@ -167,7 +171,8 @@ def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def read_config(text: str, name: str) -> BenchConfig:
     try:
-        return BenchConfig.model_validate(json.loads(text, object_pairs_hook=_no_repeats))
+        plain = _STRING_OR_WEB_SPACE.sub(lambda found: found[1] or " ", text)
+        return BenchConfig.model_validate(json.loads(plain, object_pairs_hook=_no_repeats))
     except json.JSONDecodeError as error:
         raise UsageError(
             f"{name} is not JSON, at line {error.lineno}, column {error.colno}: {error.msg.lower()}.",
