@@ -10,6 +10,7 @@ from ranon.board.status import board_status
 from ranon.records.attempt import Attempt
 from ranon.records.errors import BusyError, LabError
 from ranon.records.observer import Observer
+from ranon.store.quarantine import note_quarantine, why_quarantined
 from tests.support.stored import invoke
 from tests.support.waiting import until
 
@@ -39,6 +40,15 @@ def test_a_hold_keeps_runs_off_until_it_is_released(monkeypatch):
     with connect() as board, board.lease("run"):
         assert not invoke("board", "release", "here", "--json").record["released"]
         assert "(run)" in board_status(board.agent).held_by
+
+
+def test_releasing_a_board_says_that_its_quarantine_is_over():
+    add("here")
+    note_quarantine("here", "It did not answer.")
+    assert invoke("board", "release", "here").stdout == "Released here, which was in quarantine.\n"
+    assert why_quarantined("here") is None
+    note_quarantine("here", "It did not answer.")
+    assert [invoke("board", "release", "here", "--json").record["released"] for _ in "12"] == [True, False]
 
 
 def test_a_hold_can_be_moved_and_ends_by_itself():

@@ -16,8 +16,12 @@ def note_quarantine(board: str, reason: str) -> None:
     write_atomically(_path(board), reason)
 
 
-def lift_quarantine(board: str) -> None:
-    _path(board).unlink(missing_ok=True)
+def lift_quarantine(board: str) -> bool:
+    """Says whether there was one."""
+    with contextlib.suppress(FileNotFoundError):
+        _path(board).unlink()
+        return True
+    return False
 
 
 def why_quarantined(board: str) -> str | None:

@@ -128,7 +128,7 @@ def hold_boards(
 def release_boards(
     boards: tuple[str, ...], select: tuple[str, ...], force: bool, as_json: bool, **options: Any
 ) -> int:
-    """End the hold on BOARD. A run that is under way is never stopped."""
+    """End BOARD's hold and its quarantine. A run that is under way is never stopped."""
     from ranon.board.holds import release
     from ranon.cli.terminal import connected
     from ranon.store.quarantine import lift_quarantine
@@ -136,11 +136,11 @@ def release_boards(
     def release_one(board: str) -> None:
         with connected(board, take_board_options(dict(options))) as connection:
             was, name = release(connection.agent, force=force), connection.name
-        lift_quarantine(name)
+        lifted = lift_quarantine(name)
         if as_json:
-            print_json({"name": name, "released": was.is_hold})
-        elif was.is_hold:
-            click.echo(printable(f"Released {name}."))
+            print_json({"name": name, "released": was.is_hold or lifted})
+        elif was.is_hold or lifted:
+            click.echo(printable(f"Released {name}{', which was in quarantine' if lifted else ''}."))
         else:
             click.echo(
                 printable(f"{name} has no hold{f', and is in use by {was.held_by}' if was.held_by else ''}.")
