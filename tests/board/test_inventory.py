@@ -5,7 +5,14 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from ranon.board.inventory import inventory_path, load_inventory, make_spec, resolve_board, select_boards
+from ranon.board.inventory import (
+    inventory_path,
+    load_inventory,
+    make_spec,
+    matching_labels,
+    resolve_board,
+    select_boards,
+)
 from ranon.board.inventory_edits import add_board, remove_boards
 from ranon.records.board import BoardSpec
 from ranon.records.errors import UsageError
@@ -241,3 +248,9 @@ def test_relative_paths_of_the_local_board_start_at_the_working_directory(tmp_pa
     assert here.model_dump(include=set(typed)) == {key: f"{tmp_path}/{path}" for key, path in typed.items()}
     assert there.model_dump(include=set(typed)) == typed
     assert resolve_board("local", {"python": "python3"})[1].python == "python3"
+
+
+@pytest.mark.parametrize(("saved", "typed"), [("Zu\u0308rich", "z\xfcrich"), ("Z\xfcrich", "Zu\u0308rich")])
+def test_a_label_matches_however_its_accents_were_saved(saved, typed):
+    boards = {"a": make_spec({"address": "local", "labels": {"site": saved}})}
+    assert [list(matching_labels(boards, f"site{sign}{typed}")) for sign in ("=", "!=")] == [["a"], []]

@@ -16,6 +16,7 @@ from ranon.files.text import read_text
 from ranon.records.base import UserRecord, first_problem, nearest
 from ranon.records.board import BoardSpec
 from ranon.records.errors import UsageError
+from ranon.records.printable import folded
 from ranon.transports.address import check_address
 
 _SCHEMES = ("ssh", "adb", "sim", "serial")
@@ -151,7 +152,7 @@ def resolve_board(name_or_address: str, overrides: Mapping[str, Any]) -> tuple[s
 
 def known_name(word: str, boards: Mapping[str, BoardSpec]) -> str:
     """The name as the inventory spells it. Letter case matters only where it tells two boards apart."""
-    same = [word] if word in boards else [name for name in boards if name.casefold() == word.casefold()]
+    same = [word] if word in boards else [name for name in boards if folded(name) == folded(word)]
     if len(same) == 1:
         return same[0]
     spellings = {name.lower(): name for name in (*boards, "local")}
@@ -176,13 +177,13 @@ def matching_labels(boards: dict[str, BoardSpec], selectors: str | Iterable[str]
     No match gives an empty answer. A label that no board has is taken for a slip, and raises UsageError.
     """
     labels = {
-        name: {key.casefold(): value.casefold() for key, value in spec.labels.items()}
+        name: {folded(key): folded(value) for key, value in spec.labels.items()}
         for name, spec in boards.items()
     }
     known = sorted({key for held in labels.values() for key in held})
     for term in [selectors] if isinstance(selectors, str) else selectors:
         for part in term.split(","):
-            if not (match := _SELECTOR.fullmatch(part.casefold())):
+            if not (match := _SELECTOR.fullmatch(folded(part))):
                 raise UsageError(f"{term!r} is not a selector.", "Write rack=b, rack!=b or rack.")
             key, sign, value = match.groups()
             if key not in known:

@@ -12,6 +12,7 @@ from ranon.files.yaml_edit import with_entry
 from ranon.files.yaml_file import parse_yaml
 from ranon.records.board import BoardSpec
 from ranon.records.errors import UsageError
+from ranon.records.printable import folded
 
 _NEW_FILE = "# The boards that ranon knows by name. Edit this file, or use `ranon board add`.\nversion: 1\n"
 
@@ -64,7 +65,7 @@ def add_board(name: str, spec: BoardSpec, *, replace: bool = False) -> None:
     check_name(name)
     with _editing() as draft:
         if name not in draft.boards:
-            name = next((known for known in draft.boards if known.casefold() == name.casefold()), name)
+            name = next((known for known in draft.boards if folded(known) == folded(name)), name)
         if name in draft.boards and not replace and draft.boards[name] != spec:
             raise UsageError(
                 f"There is already a board named {name}, at {draft.boards[name].address}.",

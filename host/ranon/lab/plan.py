@@ -10,6 +10,7 @@ from ranon.lab.gates import Gates
 from ranon.records.attempt import Attempt
 from ranon.records.base import Record
 from ranon.records.errors import UsageError
+from ranon.records.printable import folded
 from ranon.records.request import RunRequest
 from ranon.records.suite import Cell
 
@@ -70,13 +71,13 @@ def targets_of(each: str | None, any_one: str | None, boards: list[str]) -> dict
     if not boards:
         raise UsageError(f"no board matches {each or any_one}.", "`ranon board list` shows the labels.")
     if any_one:
-        return {f"any {any_one.strip().casefold()}": boards}
+        return {f"any {folded(any_one.strip())}": boards}
     return {name: [name] for name in boards}
 
 
 def selection(selectors: Sequence[str]) -> list[str]:
     """One spelling for each --select that means the same."""
-    return sorted({part.strip().casefold() for selector in selectors for part in selector.split(",")} - {""})
+    return sorted({folded(part.strip()) for selector in selectors for part in selector.split(",")} - {""})
 
 
 def narrowed(targets: Mapping[str, Sequence[str]], wanted: Container[str]) -> dict[str, list[str]]:

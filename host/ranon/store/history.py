@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from ranon.files.home import data_folder
 from ranon.records.errors import UsageError
-from ranon.records.printable import printable
+from ranon.records.printable import folded, printable
 from ranon.records.result import Result
 from ranon.records.trend import TrendPoint
 from ranon.store.history_database import with_history
@@ -67,7 +67,7 @@ def _seconds(result: Result) -> float:
 
 
 def _folded(name: str) -> str:
-    return printable(name).casefold()
+    return folded(printable(name))
 
 
 def _row(folder: Path, result: Result) -> tuple[object, ...]:
