@@ -84,6 +84,7 @@ def test_binary_files_have_no_text_and_a_serial_log_has():
     for data in (b"\x7fELF\1\1\1", b"!<arch>\nmod.o/", bytes(range(256))):
         assert (Document("x", data).is_binary, Document("x", data).text) == (True, "")
     assert Document("x", b"\0\0\0boot ok\n\0ready\n").text == "boot ok\nready\n"
+    assert Document("x", b"boot ok\n" + bytes(4096)).text == "boot ok\n"
 
 
 def test_utf_16_amid_other_output():

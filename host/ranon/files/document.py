@@ -38,7 +38,7 @@ class Document:
 
     @cached_property
     def is_binary(self) -> bool:
-        head = decode_text(self.data[:4096])
+        head = decode_text(self.data[:4096]).rstrip("\0")  # A power cut leaves them at the end.
         # Serial consoles leave NULs in logs, and on Windows ONNX Runtime writes UTF-16 amid other output.
         if self.data.startswith(_BINARY_STARTS) or head.count("\0") > len(head) * 0.6:
             return True
