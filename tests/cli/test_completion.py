@@ -40,6 +40,12 @@ def offered(line):
         ("check m.onnx --target jetson", ["jetson-orin", "jetson-xavier"]),
         ("runs show l", ["last"]),
         ("report l", ["last"]),
+        ("report su", ["suite:last"]),
+        # As bash splits --device=ds and sim://jetson-o.
+        ("run m.onnx --device = ds", ["dsp"]),
+        ("run m.onnx --require =", ["full", "any"]),
+        ("run --device = dsp m.onnx --on sim : //jetson-o", ["//jetson-orin"]),
+        ("report suite :", ["last"]),
         ("run ", ["<default>"]),
         ("explain ", ["<default>"]),
     ],

@@ -8,6 +8,7 @@ import pytest
 from ranon.cli.main import ranon
 from ranon.records.board import BOARD_OPTIONS
 from ranon.runtimes.registry import all_runtimes
+from tests.support import cli
 from tests.support.stored import invoke, store_run
 
 
@@ -65,3 +66,17 @@ def test_report_names_its_files_in_json(tmp_path):
     assert invoke("report", run, "--csv", file, "--json").record == {"format": "csv", "path": str(file)}
     assert run in file.read_text()
     invoke("report", run, "--csv", "-", "--json", status=2)
+
+
+@pytest.mark.parametrize(
+    ("line", "hint"),
+    [
+        ("watch local --duration 1s", "takes --for, not"),
+        ("runs list --on orin", "takes --board, not"),
+        ("lab submit a.yaml --timeout 1h", "takes --deadline, not"),
+        ("doctor --on local", "takes the board without --on"),
+        ("check --rules --target jetson-orin --option version=7.1", "as --runtime-version"),
+    ],
+)
+def test_another_commands_flag_gets_this_ones(line, hint):
+    assert hint in cli.ranon(*line.split(), status=2).stderr

@@ -1,16 +1,16 @@
 """What the shell offers for each value. Click itself completes only commands and flags."""
 
 import contextlib
+import itertools
 import typing
 from collections.abc import Callable, Iterable
 from functools import partial
 
 import click
-from click.shell_completion import CompletionItem
+from click.shell_completion import BashComplete, CompletionItem, add_completion_class
 
 from ranon.records.errors import RanonError
 
-VARIABLE = "_RANON_COMPLETE"
 _RECENT_RUNS = 20
 _PATH_WORDS = ("FILE", "PATH", "DIR", "MODEL", "CONFIG")
 
@@ -25,6 +25,10 @@ def _boards() -> list[str]:
     from ranon.board.inventory import load_inventory
 
     return [*load_inventory(), "local"]
+
+
+def _addresses() -> list[str]:
+    return [f"sim://{target}" for target in _targets()]
 
 
 def _runs() -> list[str]:
@@ -47,8 +51,11 @@ def _words_of(kind: str) -> tuple[str, ...]:
 
 _devices = partial(_words_of, "Device")
 _BY_NAME: dict[str, Callable[[], Iterable[str]]] = {
-    **dict.fromkeys(("on", "board", "boards"), _boards),
-    **dict.fromkeys(("run", "runs", "a", "b"), _runs),
+    **dict.fromkeys(("on", "board", "boards"), lambda: [*_boards(), *_addresses()]),
+    **dict.fromkeys(("run", "a", "b"), _runs),
+    "runs": lambda: [*_runs(), "suite:last"],
+    "address": _addresses,
+    "against": lambda: ["last"],
     **dict.fromkeys(("device", "reference_device", "expect_active"), _devices),
     "precision": partial(_words_of, "Precision"),
     "preprocess": lambda: ("imagenet", "yolo"),
@@ -79,3 +86,29 @@ def offer_values(command: click.Command) -> None:
             parameter.shell_complete = partial(_complete, parameter)  # type: ignore[method-assign]
     for subcommand in getattr(command, "commands", {}).values():
         offer_values(subcommand)
+
+
+class _Bash(BashComplete):
+    """Bash also ends a word at = and :, and replaces only what follows them."""
+
+    _kept = ""
+
+    def get_completion_args(self) -> tuple[list[str], str]:
+        before, typed = super().get_completion_args()
+        words: list[str] = []
+        for previous, word in itertools.pairwise(["", *before, typed]):
+            if words and ":" in (previous, word):
+                words[-1] += word
+            elif previous == "=" and len(words) > 1 and words[-2].startswith("--"):
+                words[-1] = word
+            else:
+                words.append(word)
+        self._kept = words[-1].removesuffix(words[-1].rpartition(":")[2])
+        return words[:-1], words[-1]
+
+    def format_completion(self, item: CompletionItem) -> str:
+        return f"{item.type},{item.value.removeprefix(self._kept)}"
+
+
+def mend_bash_words() -> None:
+    add_completion_class(_Bash)

@@ -12,7 +12,8 @@ import sys
 import click
 
 from ranon.cli import commands
-from ranon.cli.options import debug_option
+from ranon.cli.hints import with_hint
+from ranon.cli.options import COMPLETION_VARIABLE, debug_option
 from ranon.records.errors import INTERRUPTED, RanonError
 
 
@@ -78,6 +79,10 @@ def _leave_quickly(statuses: list[int]) -> None:
 def main() -> None:
     """A command returns its exit status, or None for 0."""
     _start_quickly()
+    if COMPLETION_VARIABLE in os.environ:
+        from ranon.cli.completion import mend_bash_words
+
+        mend_bash_words()
     state = {"debug": False}
     statuses: list[int] = []
     atexit.register(_leave_quickly, statuses)
@@ -86,7 +91,7 @@ def main() -> None:
     try:
         status = ranon.main(prog_name="ranon", standalone_mode=False, obj=state)
     except click.ClickException as error:
-        error.show()
+        with_hint(error).show()
         status = error.exit_code
     except (click.Abort, KeyboardInterrupt):
         click.echo("Interrupted.", err=True)

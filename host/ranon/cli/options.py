@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import click
 
 F = TypeVar("F", bound=Callable[..., Any])
+COMPLETION_VARIABLE = "_RANON_COMPLETE"
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:

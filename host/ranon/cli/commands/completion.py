@@ -1,6 +1,6 @@
 import click
 
-from ranon.cli.options import debug_option
+from ranon.cli.options import COMPLETION_VARIABLE, debug_option
 
 
 @click.command("completion", short_help="Print the script that makes the Tab key work in a shell.")
@@ -17,8 +17,6 @@ def command(context: click.Context, shell: str) -> None:
     """
     from click.shell_completion import get_completion_class
 
-    from ranon.cli.completion import VARIABLE
-
     completer = get_completion_class(shell)
     assert completer
-    click.echo(completer(context.find_root().command, {}, "ranon", VARIABLE).source())
+    click.echo(completer(context.find_root().command, {}, "ranon", COMPLETION_VARIABLE).source())

@@ -109,6 +109,8 @@ class Target:
         for key in options or {}:
             if key not in self.options:
                 fix = nearest(key, list(self.options)) if self.options else "It takes none."
+                if key == "version" and self.runtime:  # As a simulated board takes it.
+                    fix = "Give it as --runtime-version."
                 raise UsageError(f"{self.name} has no option {key}.", fix)
         if version and not self.runtime:
             raise UsageError(f"No rule of {self.name} depends on a version.", "Leave out --runtime-version.")
