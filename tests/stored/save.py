@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from ranon.workflows.demo_models import write_demo_model
+from tests.stored.vendor_runs import vendor_runs
 from tests.support.cli import ranon
 
 # Stored runs name their files, so this is a path that says nothing of whoever saves them.
@@ -48,6 +49,11 @@ gates: {require: any}
 """
 
 
+def save_vendors_bundles(saved):
+    for runtime, result in vendor_runs(WORK):
+        ranon("runs", "bundle", result.id, "--output", saved / f"{runtime}.zip")
+
+
 def main():
     saved, home = Path(__file__).with_name(sys.argv[1]), WORK / "home"
     home.mkdir(parents=True)
@@ -65,6 +71,7 @@ def main():
         )
         for name in ("nightly.yaml", "run.zip", "pooled.onnx", "overflow.onnx"):
             shutil.copy(WORK / name, saved)
+        save_vendors_bundles(saved)
     finally:
         shutil.rmtree(WORK)
 

@@ -52,11 +52,16 @@ def test_results_are_listed_whole_and_judged_alike(saved):
         assert lost({key: stored[key] for key in ("verdict", "placement", "latency_ms")}, again) == []
 
 
-def test_the_bundle_is_judged_alike(saved):
-    with zipfile.ZipFile(saved / "run.zip") as bundle:
+@pytest.mark.parametrize("name", ["run", "tensorrt", "snpe", "dpu", "tinpu", "openvino"])
+def test_a_bundle_is_judged_alike(saved, name):
+    with zipfile.ZipFile(saved / f"{name}.zip") as bundle:
         stored = json.loads(bundle.read(next(n for n in bundle.namelist() if n.endswith("result.json"))))
-    again = ranon("explain", saved / "run.zip", "--json").record
-    assert lost({key: stored[key] for key in ("verdict", "latency_ms")}, again) == []
+    again = ranon("explain", saved / f"{name}.zip", "--json").record
+    assert lost({key: stored[key] for key in ("verdict", "placement", "latency_ms")}, again) == []
+    assert (
+        f"{stored['runtime']['name']} {stored['runtime']['version']}"
+        in ranon("explain", saved / f"{name}.zip").stdout
+    )
 
 
 def test_the_inventory_keeps_every_key(saved):

@@ -70,7 +70,9 @@ def _facts(explanation: Explanation) -> dict[str, parts.Lines]:
 
 
 def describe_explanation(explanation: Explanation) -> list[RenderableType]:
-    about = filter(None, [explanation.kind, explanation.version, explanation.device, explanation.precision])
+    runtime = explanation.facts.get("runtime") if explanation.kind in _OWN_KINDS else None
+    version = " ".join(filter(None, [runtime and runtime["name"], explanation.version]))
+    about = filter(None, [explanation.kind, version, explanation.device, explanation.precision])
     counted = explanation.layers and explanation.verdict != "cpu"
     rows = {
         "Placement": parts.placement_lines(explanation.placement if counted else None, explanation.device),
