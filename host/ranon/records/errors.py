@@ -47,6 +47,9 @@ class LabError(RanonError):
 class LinkError(LabError):
     """The board cannot be reached, or stopped answering. Connecting again may help."""
 
+    def __init__(self, message: str, fix: str | None = None) -> None:
+        super().__init__(message, fix or "Check the link and try again.")
+
 
 class NoSuchDeviceError(LabError):
     """The board has no such device. A suite skips such a cell."""

@@ -27,7 +27,9 @@ class ChildProcess(SocketProcess):
                 )
             except OSError as error:
                 super().close()
-                raise LinkError(f"Cannot start {argv[0]}: {error.strerror}.") from error
+                raise LinkError(
+                    f"Cannot start {argv[0]}: {error.strerror}.", "Check that it is installed."
+                ) from error
         self._drain = in_background(self._keep_stderr)
         in_background(self._reap)
 
