@@ -103,7 +103,7 @@ def test_closing_one_command_leaves_the_others(transport, pool):
 
     transport.close()
     assert second.read() == b""
-    with pytest.raises(LinkError):
+    with pytest.raises(LinkError, match="try again"):
         transport.start("true")
     transport.connect(PATIENCE_S)
     assert output(transport, "echo again") == "again"
