@@ -68,3 +68,10 @@ def test_a_landing_stores_only_a_whole_and_right_blob(home, last, is_stored):
     landing.finish()
     stored = Path(Blobs(home).path(SHA256))
     assert stored.read_bytes() == CONTENT if is_stored else not stored.exists()
+
+
+def test_a_piece_that_comes_after_its_blob_is_cleared_away(home):
+    assert Incoming(home, SHA256, SIZE, 0).write(CONTENT)
+    store(home, (1,))
+    assert Blobs(home).has(SHA256, SIZE)
+    assert not Path(home.entry("partial", SHA256)).exists()
