@@ -37,6 +37,7 @@ SHAPES = {
     ),
     "retries": (ORT + "Failed to create AExecutionProvider", "Falling back to ["),
     "benchmark steps": ("", "[Step 1/11] benchmark_app "),
+    "a driver's name": ("", "dpu-"),
     "clients": ("", "drm-driver: xe\n"),
 }
 
