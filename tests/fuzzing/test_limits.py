@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import struct
 from pathlib import Path
 
@@ -128,3 +129,18 @@ def test_no_hang_on_comments_stars_or_counts(tmp_path):
     program.seek(-12, io.SEEK_END)  # The count of libraries whose versions it needs.
     program.write(struct.pack("<I", 2**31))
     assert finishes(read_elf, tmp_path, program.getvalue())
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "command"),
+    [
+        ("result.json", '"counts":[', '"counts":[-9999,', ["runs", "show"]),
+        ("jobs/measure/samples.jsonl", "[", "[" * 100_000, ["explain"]),
+    ],
+    ids=["a negative count", "deep samples"],
+)
+def test_a_damaged_run_is_refused(ranon_home, file, old, new, command):
+    run = min((Path(__file__).parents[1] / "stored/format-1/home/runs").iterdir())
+    path = shutil.copytree(run, ranon_home / "runs" / run.name) / file
+    path.write_text(path.read_text().replace('"counts": [', '"counts":[').replace(old, new, 1))
+    invoke(*command, run.name, status=2)

@@ -5,6 +5,10 @@ from collections.abc import Iterable
 FINE, MODEL_FAULT, BAD_USAGE, LAB_FAULT, UNPROVEN, INTERRUPTED = 0, 1, 2, 3, 4, 130
 
 
+# What a reader raises, unforeseen, when its file is damaged.
+SIGNS_OF_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+
+
 class RanonError(Exception):
     """Something ranon could not do. `message` gives the cause and `fix` the remedy, a sentence each."""
 

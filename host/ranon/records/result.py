@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 
 from ranon.records.base import Record
 from ranon.records.board import BoardInfo
@@ -39,8 +39,8 @@ class Histogram(Record):
 
     low: float
     high: float
-    counts: list[int]
-    above: int
+    counts: list[NonNegativeInt]
+    above: NonNegativeInt
 
 
 class Latency(Record):

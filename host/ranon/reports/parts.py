@@ -59,7 +59,7 @@ def findings_block(findings: Iterable[Finding]) -> list[RenderableType]:
 
 
 def _sparkline(histogram: Histogram) -> Text:
-    tallest = max(histogram.counts) or 1
+    tallest = max(histogram.counts, default=0) or 1
     bars = "".join(_BARS[(count * len(_BARS) - 1) // tallest] if count else " " for count in histogram.counts)
     above = f", and {histogram.above:,} slower" if histogram.above else ""
     return Text.assemble(

@@ -8,7 +8,7 @@ from ranon.files.document import Document
 from ranon.files.document_wraps import mend_word_wraps
 from ranon.files.limits import require_shallow
 from ranon.judge.verdict import judge_verdict, summarise_placement
-from ranon.records.errors import UsageError
+from ranon.records.errors import SIGNS_OF_DAMAGE, UsageError
 from ranon.records.explanation import Explanation, OpenPlacement
 from ranon.records.finding import Finding
 from ranon.records.placement import Placement, PlacementClaim
@@ -46,7 +46,7 @@ def _last_run(document: Document, reader: Reader) -> tuple[Document, int]:
 def _refusing_damage(name: str, reader: Reader) -> Iterator[None]:
     try:
         yield
-    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+    except SIGNS_OF_DAMAGE as error:
         raise UsageError(
             f"{name} looks like one of the {reader.description}, but is damaged or of a new form.",
             "Give the file whole, as the tool wrote it. If it is whole, report it with the output of --debug.",

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ranon.files.limits import require_shallow
-from ranon.records.errors import UsageError
+from ranon.records.errors import SIGNS_OF_DAMAGE, UsageError
 from ranon.records.explanation import Explanation
 from ranon.records.result import Result
 from ranon.store.bundle import opened_bundle
@@ -41,7 +41,7 @@ def explain_run(folder: Path, name: str, kind: str = "run") -> Explanation:
     evidence = load_evidence(folder)
     try:
         explanation = _explanation(conclude(evidence), kind, name)
-    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, OSError) as error:
+    except (*SIGNS_OF_DAMAGE, OSError) as error:
         raise UsageError(
             f"The evidence of {name} is damaged.", "Run again, or ask for another bundle."
         ) from error

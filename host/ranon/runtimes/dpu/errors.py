@@ -73,7 +73,9 @@ _VART = (
     ),
     KnownError(r"cu timeout! device_core_idx (?P<core>\d+)", kinds.HUNG, "DPU core {core} timed out.", "lab"),
     # The Vivado flow's driver, and VART above it, which does not pass on the driver's reason.
-    KnownError(r"dpu\S{0,80} \S{1,80}: cu\[(?P<core>\d+)\] timeout", kinds.HUNG, "DPU core {core} timed out.", "lab"),
+    KnownError(
+        r"dpu\S{0,80} \S{1,80}: cu\[(?P<core>\d+)\] timeout", kinds.HUNG, "DPU core {core} timed out.", "lab"
+    ),
     KnownError(
         r"Check failed: retval == 0[^\n]{0,40} run dpu failed",
         kinds.RUNTIME_ERROR,

@@ -52,7 +52,7 @@ def parts_of(name: str) -> list[str]:
     foreign = _FOREIGN_NODE.fullmatch(name)
     bare = foreign[1].replace("...", " + ") if foreign else name
     parts = re.split(r" \+ | \|\| |, ", bare)
-    return [part.replace("PWN(", "").rstrip(")") if "PWN(" in name else part for part in parts]
+    return [part.replace("PWN(", "").rstrip(")") for part in parts] if "PWN(" in name else parts
 
 
 def typed_layer(name: str, layer_type: str) -> EngineLayer:
