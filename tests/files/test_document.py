@@ -81,7 +81,13 @@ def test_json_is_found_below_a_prompt_but_not_when_cut():
 
 
 def test_binary_files_have_no_text_and_a_serial_log_has():
-    for data in (b"\x7fELF\1\1\1", b"!<arch>\nmod.o/", bytes(range(256))):
+    for data in (
+        b"\x7fELF\1\1\1",
+        b"!<arch>\nmod.o/",
+        bytes(range(256)),
+        bytes(4096),
+        b"\0\0\x80?" + bytes(99),
+    ):
         assert (Document("x", data).is_binary, Document("x", data).text) == (True, "")
     assert Document("x", b"\0\0\0boot ok\n\0ready\n").text == "boot ok\nready\n"
     assert Document("x", b"boot ok\n" + bytes(4096)).text == "boot ok\n"

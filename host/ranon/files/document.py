@@ -38,7 +38,9 @@ class Document:
 
     @cached_property
     def is_binary(self) -> bool:
-        head = decode_text(self.data[:4096]).rstrip("\0")  # A power cut leaves them at the end.
+        head = decode_text(self.data[:4096])
+        if "\n" in head:  # A power cut leaves NULs after a log's lines. With no line, they are data.
+            head = head.rstrip("\0")
         # Serial consoles leave NULs in logs, and on Windows ONNX Runtime writes UTF-16 amid other output.
         if self.data.startswith(_BINARY_STARTS) or head.count("\0") > len(head) * 0.6:
             return True
