@@ -71,13 +71,13 @@ def test_a_link_that_comes_back_is_mended_in_the_same_run(openssh_board, conv_mo
 
 def test_an_upload_that_is_cut_goes_on_from_where_it_stopped(openssh_board, tmp_path):
     model = matmul_net(tmp_path / "heavy.onnx", 40)
-    openssh_board.link.cut_after(36 << 20)
+    openssh_board.link.cut_after(38 << 20)
     assert "was cut" in ranon("run", model, *openssh_board.arguments, status=3).stderr
     openssh_board.link.restore()
     result = ranon("run", model, *openssh_board.arguments, "--iterations", 2, "--json").record
     assert result["outputs"]["status"] == "match"
     # Each of four lanes may lose sshd's window of 2 MiB, and a piece that it had begun.
-    assert 0 < result["transfer"]["sent_bytes"] < 18 << 20
+    assert 0 < result["transfer"]["sent_bytes"] < 16 << 20
 
 
 def test_the_pieces_behind_a_gap_are_not_sent_again(tmp_path, agent_home):
