@@ -81,19 +81,18 @@ class Blobs:
         return True
 
     def unfinished(self, sha256: str, size: int) -> Tuple[int, bytes]:
-        """The length of an unfinished upload's file, and the marks of its pieces if it came in pieces."""
+        """How much of an upload is here with no gap, and the marks of its pieces if it came in pieces."""
         try:
             with open(self._home.entry("partial", sha256), "rb") as file:
                 length = file.seek(0, os.SEEK_END)
                 file.seek(size)
-                return length, file.read()
+                marks = file.read()
         except FileNotFoundError:
             return 0, b""
+        return min(size, (len(marks) - len(marks.lstrip(b"\1"))) * PIECE_BYTES if marks else length), marks
 
     def received(self, sha256: str, size: int) -> int:
-        """How much of an unfinished upload is here, with no gap."""
-        length, marks = self.unfinished(sha256, size)
-        return min(size, (len(marks) - len(marks.lstrip(b"\1"))) * PIECE_BYTES if marks else length)
+        return self.unfinished(sha256, size)[0]
 
     def admit(self, path: str, sha256: str) -> None:
         os.chmod(path, 0o555)

@@ -200,8 +200,7 @@ class Service:
             self._home.sweep()
             missing = [blob for blob in request.blobs if not self._blobs.has(blob.sha256, blob.size)]
             for blob in missing:
-                blob.offset = self._blobs.received(blob.sha256, blob.size)
-                _, blob.pieces = self._blobs.unfinished(blob.sha256, blob.size)
+                blob.offset, blob.pieces = self._blobs.unfinished(blob.sha256, blob.size)
             if missing:
                 self._blobs.make_room(sum(blob.size - blob.offset for blob in missing), pinned)
             lane = [sys.executable, "-E", "-S", launching.LAUNCHER, "ranon_agent.lane", self._home.root]

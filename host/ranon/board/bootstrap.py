@@ -91,9 +91,7 @@ def _converse(process: Process, program: bytes, board: str, vigil: Vigil) -> Log
             in_background(send_bundle)  # The ticks must be heard meanwhile.
     status = process.wait(1.0)
     if status is None or status < 0 or status == 255:
-        raise LinkError(
-            f"{board} stopped answering while its agent was starting.", "Check the link and try again."
-        )
+        raise LinkError(f"{board} stopped answering while its agent was starting.")
     if status == _KILLED:
         raise LinkError(f"The agent on {board} was killed as it started.", "Run again.")
     said = (

@@ -62,8 +62,11 @@ def _path_fix(entry: str, first_part: str, data: Sequence[Path]) -> str:
 
 def _require_outputs(listed: InputList, info: DlcInfo, list_name: str) -> None:
     known = {name for op in info.ops for name in (op.name, *(tensor.name for tensor in op.outputs))}
+    if not known:
+        return
+    known.update(info.results)
     for name in (*listed.output_layers, *listed.output_tensors):
-        if known and name not in known | set(info.results):
+        if name not in known:
             raise UsageError(
                 f"{list_name} asks for the output {name}, which the DLC does not have.",
                 "At the top of the list, # names output layers and % output tensors. Neither begins a comment.",

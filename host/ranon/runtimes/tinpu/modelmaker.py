@@ -12,9 +12,16 @@ from ranon.files.yaml_tree import Tree
 DEFAULT_PRESET, SOFT_PRESET = "default_preset", "forced_soft_npu_preset"
 PRESETS = (DEFAULT_PRESET, SOFT_PRESET, "compress_npu_layer_data")
 _LARGEST_CHARACTERS = 1 << 20
-_SECTIONS = ("training", "compilation")
-# Each setting that decides what is offloaded, and the section where it is read.
-_SECTION_OF = {"compile_preset_name": "compilation", "quantization": "training", "output_int": "training"}
+_SECTIONS = ("common", "training", "compilation")
+# What people write of the keys that decide what is offloaded, and where each is read.
+_READ_AS = {
+    "preset_name": "compilation.compile_preset_name",
+    "compile_preset_name": "compilation.compile_preset_name",
+    "quantization": "training.quantization",
+    "output_int": "training.output_int",
+    "training": "training",
+    "compilation": "compilation",
+}
 
 
 @dataclass
@@ -50,18 +57,16 @@ def is_config(text: str) -> bool:
 
 
 def _meant(key: str) -> str | None:
-    """The setting or section that a key is, or nearly is."""
-    spellings = {"preset_name": "compile_preset_name"} | {name: name for name in (*_SECTION_OF, *_SECTIONS)}
-    close = difflib.get_close_matches(key.lower(), spellings, n=1, cutoff=0.9)
-    return spellings[close[0]] if close else None
+    """The place of the setting or section that a key is, or nearly is."""
+    close = difflib.get_close_matches(key.lower(), _READ_AS, n=1, cutoff=0.9)
+    return _READ_AS[close[0]] if close else None
 
 
 def _ignored_keys(tree: Tree) -> Iterator[tuple[str, int, str]]:
     for place, line in tree.lines.items():
-        if len(place) != 1 and not (len(place) == 2 and place[0] in ("common", *_SECTIONS)):
+        if len(place) != 1 and not (len(place) == 2 and place[0] in _SECTIONS):
             continue
-        written, meant = ".".join(map(str, place)), _meant(str(place[-1]))
-        right = f"{_SECTION_OF[meant]}.{meant}" if meant in _SECTION_OF else meant
+        written, right = ".".join(map(str, place)), _meant(str(place[-1]))
         if right and right != written:
             yield written, line, right
 
