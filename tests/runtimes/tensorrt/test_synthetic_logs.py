@@ -118,6 +118,23 @@ def test_a_line_dropped_from_the_final_engine_is_noticed():
     assert explained("\n".join(lines)).verdict == "unproven"
 
 
+@pytest.mark.parametrize(
+    "warning",
+    [
+        *(
+            f"Layer 'mean' ({kind}): Unsupported on DLA. Switching"
+            for kind in ("REDUCE", "MATRIX_MULTIPLY", "NEW")
+        ),
+        "Default DLA is enabled but layer mean is not supported on DLA, falling back to GPU.",
+    ],
+)
+def test_a_warned_layer_that_the_gpu_s_list_lacks_is_noticed(warning):
+    text = log_8(True).replace("Layer 'mean' (REDUCE): Unsupported on DLA. Switching", warning)
+    assert explained(text).verdict == "partial"
+    trimmed = "".join(line for line in text.splitlines(True) if "[GpuLayer]" not in line)
+    assert explained(trimmed).verdict == "unproven"
+
+
 def test_a_subgraph_that_the_final_engine_gives_to_the_gpu():
     found = explained(log_10(False).replace(f"Layer(DLA): {SECOND}", f"Layer(Myelin): {SECOND}"))
     assert (found.verdict, [x.name for x in found.placement.fallbacks]) == ("partial", [SECOND])

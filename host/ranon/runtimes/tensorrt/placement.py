@@ -29,6 +29,8 @@ _NEVER_FOLDED = {
     "RESIZE",
     "NMS",
 }
+# These are what shape arithmetic is made of, so a warning of one casts no doubt on an engine that lacks it.
+_OFTEN_FOLDED = {"GATHER", "CONCATENATION", "SLICE", "ELEMENTWISE", "UNARY", "SELECT", "FILL", "ASSERTION"}
 
 
 def _lists_subgraphs(build: BuildLog) -> bool:
@@ -102,14 +104,19 @@ def claim_for(layers: list[EngineLayer], device: str, build: BuildLog, *, comple
     return claim
 
 
+def _refused_arithmetic(build: BuildLog) -> list[EngineLayer]:
+    """The arithmetic among the layers that the DLA refused."""
+    warned = [typed_layer(name, x.type) if x.type else named_layer(name) for name, x in build.refused.items()]
+    return [layer for layer in warned if layer.kind == "gpu"]
+
+
 def _warned_off(build: BuildLog) -> list[EngineLayer]:
     """Arithmetic that the warnings put on the GPU, if they prove that there is some."""
     sure = build.moved or build.nothing_fits or any(x.type in _NEVER_FOLDED for x in build.refused.values())
     if not sure:
         return []
-    warned = [typed_layer(name, x.type) if x.type else named_layer(name) for name, x in build.refused.items()]
     moved = [EngineLayer(name, "gpu") for name in build.moved if name not in build.refused]
-    return [layer for layer in warned + moved if layer.kind == "gpu"]
+    return _refused_arithmetic(build) + moved
 
 
 def engine_in_log(build: BuildLog) -> tuple[list[EngineLayer], bool]:
@@ -135,7 +142,7 @@ def contradicted(layers: list[EngineLayer], build: BuildLog) -> bool:
     if any(layer.kind == "gpu" for layer in layers):
         return False
     typed = [layer for layer in build.gpu_list or () if layer.type]
-    heavy = any(x.type in _NEVER_FOLDED for x in build.refused.values())
+    heavy = any(layer.type not in _OFTEN_FOLDED for layer in _refused_arithmetic(build))
     fewer = build.candidates is not None and build.candidates[0] < build.candidates[1]
     return heavy or fewer or bool(build.moved) or any(layer.kind == "gpu" for layer in typed)
 
