@@ -1,61 +1,82 @@
-"""The script that `ranon completion bash` prints, run by a real bash."""
+"""The Tab key, pressed in real shells that were set up as `ranon completion --help` says."""
 
 import os
-import shlex
-import subprocess
 import sys
 from pathlib import Path
 
+import pexpect
 import pytest
 
 from ranon.board.inventory import inventory_path
-from tests.support.cli import ranon
 from tests.support.needs import program
+from tests.support.stored import invoke
 
-# compopt works only while readline is completing, so this one prints what it was asked.
-ASK = """
-compopt() {{ echo "<$2>"; }}
-eval "$(ranon completion bash)"
-COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
-$(complete -p ranon | sed 's/.*-F \\([^ ]*\\).*/\\1/') ranon
-printf '%s\\n' "${{COMPREPLY[@]}}"
-"""
-
-
-def offered(line):
-    script = ASK.format(words=shlex.join(["ranon", *line.split(" ")]))
-    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    done = subprocess.run([program("bash", "bash"), "-c", script], env=env, capture_output=True, text=True)
-    assert "Traceback" not in done.stderr
-    return done.stdout.split()
+SHELLS = {
+    "bash": (["--norc", "--noprofile"], 'eval "$(ranon completion bash)"'),
+    "zsh": (["-f"], 'bindkey -e; autoload compinit; compinit -uD; eval "$(ranon completion zsh)"'),
+    "fish": (["--no-config", "--private"], "ranon completion fish | source"),
+}
+TO_LINE_START = "\x01"
 
 
-@pytest.mark.parametrize(
-    ("line", "words"),
-    [
-        ("bis", ["bisect"]),
-        ("run m.onnx --iter", ["--iterations"]),
-        ("run m.onnx --device cpu,dl", ["cpu,dla0", "cpu,dla1"]),
-        ("run m.onnx --require ", ["full", "any"]),
-        ("check m.onnx --target jetson", ["jetson-orin", "jetson-xavier"]),
-        ("runs show l", ["last"]),
-        ("report l", ["last"]),
-        ("report su", ["suite:last"]),
-        # As bash splits --device=ds and sim://jetson-o.
-        ("run m.onnx --device = ds", ["dsp"]),
-        ("run m.onnx --require =", ["full", "any"]),
-        ("run --device = dsp m.onnx --on sim : //jetson-o", ["//jetson-orin"]),
-        ("report suite :", ["last"]),
-        ("run ", ["<default>"]),
-        ("explain ", ["<default>"]),
-    ],
-)
-def test_bash_is_offered(line, words):
-    assert offered(line) == words
+@pytest.fixture(params=SHELLS)
+def completed(request, tmp_path):
+    """Types a line and Tab, and gives the words that the command would then get."""
+    flags, set_up = SHELLS[request.param]
+    folder = tmp_path / "work"
+    (folder / "models").mkdir(parents=True)
+    for name in ("models/net.onnx", "my net.onnx", "build.log"):
+        (folder / name).touch()
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    env = {**os.environ, "PATH": path, "HOME": str(tmp_path), "TERM": "xterm"}
+    shell = pexpect.spawn(
+        program(request.param, request.param), flags, cwd=folder, env=env, encoding="utf-8", timeout=120
+    )
+    shell.setwinsize(24, 250)
+
+    def after_tab(line):
+        shell.send(f"ranon {line}\t{TO_LINE_START}printf '%s|' \r")
+        shell.expect(r"ranon\|([^\r\n\x1b]*)\|")
+        words = shell.match[1].split("|")
+        assert "Traceback" not in shell.before
+        shell.sendline("printf '%s?' ready")
+        shell.expect_exact("ready?")
+        return words
+
+    shell.sendline(f"{set_up}; printf '%s?' ready")
+    shell.expect_exact("ready?")
+    yield after_tab
+    shell.close(force=True)
 
 
-def test_boards_come_from_the_inventory_and_a_broken_one_offers_none():
-    ranon("board", "add", "orin-07", "sim://jetson-orin")
-    assert offered("run m.onnx --on or") == ["orin-07"]
+WORDS = {
+    "bis": "bisect",
+    "run m.onnx --iter": "--iterations",
+    "run m.onnx --device cpu,ds": "cpu,dsp",
+    "run m.onnx --device=ds": "--device=dsp",
+    "run m.onnx --require f": "full",
+    "run --device=dsp m.onnx --on sim://jetson-o": "sim://jetson-orin",
+    "run m.onnx --on=sim://r": "--on=sim://rb5",
+    "doctor --on sim://r": "sim://rb5",
+    "check m.onnx --target jetson-x": "jetson-xavier",
+    "runs show l": "last",
+    "report su": "suite:last",
+    "explain la": "last",
+    "explain bui": "build.log",
+    "run models/n": "models/net.onnx",
+    "run my": "my net.onnx",
+    "run m.onnx --inputs=bui": "--inputs=build.log",
+    "completion z": "zsh",
+}
+
+
+def test_tab_finishes_each_kind_of_word(completed):
+    wanted = {line: [*line.split()[:-1], word] for line, word in WORDS.items()}
+    assert {line: completed(line) for line in WORDS} == wanted
+
+
+def test_boards_come_from_the_inventory_and_a_broken_one_offers_none(completed):
+    invoke("board", "add", "orin-07", "sim://jetson-orin")
+    assert completed("run m.onnx --on or")[-1] == "orin-07"
     inventory_path().write_text("boards: [")
-    assert offered("doctor or") == []
+    assert completed("doctor or")[-1] == "or"

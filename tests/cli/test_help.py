@@ -8,7 +8,6 @@ import pytest
 from ranon.cli.main import ranon
 from ranon.records.board import BOARD_OPTIONS
 from ranon.runtimes.registry import all_runtimes
-from tests.support import cli
 from tests.support.stored import invoke, store_run
 
 
@@ -68,15 +67,27 @@ def test_report_names_its_files_in_json(tmp_path):
     invoke("report", run, "--csv", "-", "--json", status=2)
 
 
-@pytest.mark.parametrize(
-    ("line", "hint"),
-    [
-        ("watch local --duration 1s", "takes --for, not"),
-        ("runs list --on orin", "takes --board, not"),
-        ("lab submit a.yaml --timeout 1h", "takes --deadline, not"),
-        ("doctor --on local", "takes the board without --on"),
-        ("check --rules --target jetson-orin --option version=7.1", "as --runtime-version"),
-    ],
-)
-def test_another_commands_flag_gets_this_ones(line, hint):
-    assert hint in cli.ranon(*line.split(), status=2).stderr
+def test_one_word_serves_every_command():
+    assert lacking("--duration") == lacking("--for")
+    assert lacking("--timeout") < lacking("--deadline")
+    assert lacking("--on") < lacking("--board")
+    assert not {"suite", "lab submit"} & lacking("--timeout")
+    with_boards = {name for name, one in COMMANDS.items() if "boards" in {p.name for p in one.params}}
+    assert not with_boards & lacking("--on")
+    assert lacking("--select") < lacking("--on")
+
+
+def test_boards_given_by_on_join_those_that_are_named():
+    for name in "abc":
+        invoke("board", "add", name, "local")
+    removed = invoke("board", "remove", "--on", "b", "a", "--on", "c", "--json").records
+    assert [board["name"] for board in removed] == ["a", "b", "c"]
+
+
+def test_check_takes_a_version_as_a_simulated_board_does():
+    check = ["check", "--rules", "--target", "jetson-orin", "--json"]
+    by_option = invoke(*check, "--option", "version=8.4").record
+    assert by_option["runtime_version"] == "8.4"
+    assert by_option == invoke(*check, "--runtime-version", "8.4").record
+    twice = invoke(*check, "--option", "version=8.4", "--runtime-version", "10.3", status=2)
+    assert "both 10.3 and 8.4" in twice.stderr

@@ -94,6 +94,21 @@ def test_an_interrupted_suite_is_finished_without_repeats(write_suite, witness, 
     assert stored_runs(ranon_home) == sorted(cell["id"] for cell in cells)
 
 
+def test_a_suite_past_its_timeout_frees_its_board_and_can_be_finished(write_suite, witness):
+    add("here", setup=str(witness.script))
+    path = write_suite(f"models: [a.onnx, b.onnx]\nboards: here\n{QUICK}")
+    witness.pause(1)
+    stopped = invoke("suite", path, "--timeout", "5s", "--json", status=3)
+    assert [cell["state"] for cell in stopped.records] == ["pending", "pending"]
+    assert "deadline" in stopped.stderr
+    assert "--resume" in stopped.stderr
+    assert not witness.is_running
+    assert invoke("board", "list", "--json").record["held_by"] is None
+    witness.go_on()
+    cells = invoke("suite", path, "--resume", "--timeout", "1h", "--json").records
+    assert [cell["state"] for cell in cells] == ["passed", "passed"]
+
+
 def test_any_board_goes_round_one_that_is_held(write_suite):
     add("orin", "sim://jetson-orin")
     add("here")

@@ -82,5 +82,5 @@ def test_a_wrong_example_is_refused(line):
 
 
 def test_a_wrong_mention_is_found():
-    text = "`ranon run --on B`, `ranon board lsit`, `ranon doctor --on B`, `ranon watch B -- app --any`"
-    assert list(mistakes_in(text)) == ["board lsit", "doctor --on B"]
+    text = "`ranon run --on B`, `ranon board lsit`, `ranon compare --on B`, `ranon watch B -- app --any`"
+    assert list(mistakes_in(text)) == ["board lsit", "compare --on B"]

@@ -1,13 +1,13 @@
 """What the shell offers for each value. Click itself completes only commands and flags."""
 
 import contextlib
-import itertools
+import glob
 import typing
 from collections.abc import Callable, Iterable
 from functools import partial
 
 import click
-from click.shell_completion import BashComplete, CompletionItem, add_completion_class
+from click.shell_completion import CompletionItem
 
 from ranon.records.errors import RanonError
 
@@ -52,7 +52,7 @@ def _words_of(kind: str) -> tuple[str, ...]:
 _devices = partial(_words_of, "Device")
 _BY_NAME: dict[str, Callable[[], Iterable[str]]] = {
     **dict.fromkeys(("on", "board", "boards"), lambda: [*_boards(), *_addresses()]),
-    **dict.fromkeys(("run", "a", "b"), _runs),
+    **dict.fromkeys(("run", "a", "b", "sources"), _runs),
     "runs": lambda: [*_runs(), "suite:last"],
     "address": _addresses,
     "against": lambda: ["last"],
@@ -72,9 +72,15 @@ def _choices(parameter: click.Parameter) -> Iterable[str]:
     return parameter.metavar.split("|") if "|" in (parameter.metavar or "") and parameter.metavar else ()
 
 
-def _complete(parameter: click.Parameter, context: click.Context, typed: str) -> list[CompletionItem]:
+def _wants_file(parameter: click.Parameter, typed: str) -> bool:
+    if parameter.name == "sources":  # A file or a run, and bash cannot offer both at once.
+        return "/" in typed or any(glob.iglob(f"{glob.escape(typed)}*")) or not typed
     shown = (parameter.metavar or parameter.name or "").upper()
-    if parameter.name not in _BY_NAME and any(word in shown for word in _PATH_WORDS):
+    return parameter.name not in _BY_NAME and any(word in shown for word in _PATH_WORDS)
+
+
+def _complete(parameter: click.Parameter, context: click.Context, typed: str) -> list[CompletionItem]:
+    if _wants_file(parameter, typed):
         return [CompletionItem(typed, type="file")]
     before, comma, last = typed.rpartition(",")
     return [CompletionItem(before + comma + word) for word in _choices(parameter) if word.startswith(last)]
@@ -86,29 +92,3 @@ def offer_values(command: click.Command) -> None:
             parameter.shell_complete = partial(_complete, parameter)  # type: ignore[method-assign]
     for subcommand in getattr(command, "commands", {}).values():
         offer_values(subcommand)
-
-
-class _Bash(BashComplete):
-    """Bash also ends a word at = and :, and replaces only what follows them."""
-
-    _kept = ""
-
-    def get_completion_args(self) -> tuple[list[str], str]:
-        before, typed = super().get_completion_args()
-        words: list[str] = []
-        for previous, word in itertools.pairwise(["", *before, typed]):
-            if words and ":" in (previous, word):
-                words[-1] += word
-            elif previous == "=" and len(words) > 1 and words[-2].startswith("--"):
-                words[-1] = word
-            else:
-                words.append(word)
-        self._kept = words[-1].removesuffix(words[-1].rpartition(":")[2])
-        return words[:-1], words[-1]
-
-    def format_completion(self, item: CompletionItem) -> str:
-        return f"{item.type},{item.value.removeprefix(self._kept)}"
-
-
-def mend_bash_words() -> None:
-    add_completion_class(_Bash)

@@ -12,7 +12,6 @@ import sys
 import click
 
 from ranon.cli import commands
-from ranon.cli.hints import with_hint
 from ranon.cli.options import COMPLETION_VARIABLE, debug_option
 from ranon.records.errors import INTERRUPTED, RanonError
 
@@ -80,9 +79,9 @@ def main() -> None:
     """A command returns its exit status, or None for 0."""
     _start_quickly()
     if COMPLETION_VARIABLE in os.environ:
-        from ranon.cli.completion import mend_bash_words
+        from ranon.cli.shells import register_shells
 
-        mend_bash_words()
+        register_shells()
     state = {"debug": False}
     statuses: list[int] = []
     atexit.register(_leave_quickly, statuses)
@@ -91,7 +90,7 @@ def main() -> None:
     try:
         status = ranon.main(prog_name="ranon", standalone_mode=False, obj=state)
     except click.ClickException as error:
-        with_hint(error).show()
+        error.show()
         status = error.exit_code
     except (click.Abort, KeyboardInterrupt):
         click.echo("Interrupted.", err=True)

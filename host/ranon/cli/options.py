@@ -23,27 +23,35 @@ def _note_debug(context: click.Context, _: click.Parameter, value: bool) -> None
         context.ensure_object(dict)["debug"] = True
 
 
-def _note_hwh(context: click.Context, _: click.Parameter, value: str | None) -> None:
-    context.meta["hwh"] = (f"hwh={value}",) if value else ()
+def joining_option(flag: str, joins: str, form: str = "{}", **details: Any) -> Callable[[F], F]:
+    """A flag whose values go to the parameter named `joins`, which has `with_joined` as its callback."""
+
+    def note(context: click.Context, _: click.Parameter, value: str | tuple[str, ...] | None) -> None:
+        values = value if isinstance(value, tuple) else (value,)
+        context.meta.setdefault(joins, []).extend(form.format(one) for one in values if one)
+
+    return click.option(flag, is_eager=True, expose_value=False, callback=note, **details)
 
 
-def _with_hwh(context: click.Context, _: click.Parameter, pairs: tuple[str, ...]) -> tuple[str, ...]:
-    return (*pairs, *context.meta["hwh"])
+def with_joined(context: click.Context, parameter: click.Parameter, own: tuple[str, ...]) -> tuple[str, ...]:
+    return (*own, *context.meta.pop(parameter.name or "", ()))
 
 
 def settings_options(meaning: str) -> Callable[[F], F]:
-    """--option, and --hwh, which joins it."""
     return together(
-        click.option("--option", multiple=True, metavar="KEY=VALUE", callback=_with_hwh, help=meaning),
-        click.option(
+        click.option("--option", multiple=True, metavar="KEY=VALUE", callback=with_joined, help=meaning),
+        joining_option(
             "--hwh",
+            "option",
+            "hwh={}",
             metavar="FILE",
-            is_eager=True,
-            expose_value=False,
-            callback=_note_hwh,
             help="The .hwh file of a custom DPU. Short for --option hwh=FILE.",
         ),
     )
+
+
+def duration_option(meaning: str, metavar: str = "10s", **details: Any) -> Callable[[F], F]:
+    return click.option("--duration", "--for", "duration", metavar=metavar, help=meaning, **details)
 
 
 debug_option = click.option(
@@ -133,7 +141,7 @@ timing_options = together(
     click.option(
         "--iterations", type=int, metavar="N", help="Timed inferences. Default: until the median is stable."
     ),
-    click.option("--duration", metavar="10s", help="Time the model for this long."),
+    duration_option("Time the model for this long."),
     click.option("--warmup", type=int, metavar="N", help="Inferences before timing starts."),
     click.option(
         "--rate", type=float, metavar="30", help="Inferences a second; missed deadlines are counted."

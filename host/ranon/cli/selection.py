@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ranon.cli.console import print_error
+from ranon.cli.options import F, joining_option, together, with_joined
 from ranon.records.errors import RanonError, UsageError, worst_status
 
 if TYPE_CHECKING:
@@ -14,6 +15,14 @@ if TYPE_CHECKING:
 select_option = click.option(
     "--select", multiple=True, metavar="rack=b", help="The inventory's boards with these labels. Repeatable."
 )
+
+
+def boards_argument(metavar: str = "[BOARD]...") -> Callable[[F], F]:
+    return together(
+        click.argument("boards", metavar=metavar, nargs=-1, callback=with_joined),
+        joining_option("--on", "boards", multiple=True, metavar="BOARD", help="The same as naming BOARD."),
+        select_option,
+    )
 
 
 def chosen_boards(

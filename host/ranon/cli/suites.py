@@ -9,6 +9,7 @@ import click
 from ranon.cli.console import print_json, show
 from ranon.cli.gating import max_slowdown_option
 from ranon.cli.options import together
+from ranon.cli.times import seconds
 from ranon.records.errors import BAD_USAGE, FINE, UNPROVEN, UsageError, worst_status
 
 if TYPE_CHECKING:
@@ -16,6 +17,16 @@ if TYPE_CHECKING:
     from ranon.records.result import Result
     from ranon.records.suite import Cell, Suite
 
+TIMED_OUT = "It was stopped at its deadline."
+
+timeout_option = click.option(
+    "--timeout",
+    "--deadline",
+    "timeout",
+    metavar="2h",
+    callback=seconds,
+    help="Stop the suite after this long.",
+)
 select_option = click.option(
     "--select", multiple=True, metavar="rack=b", help="Only the suite's boards with these labels. Repeatable."
 )

@@ -58,18 +58,23 @@ class Lanes:
         with self._speaking:
             return speak()
 
-    def run(self) -> Generator[Cell, None, None]:
-        """Each cell as it ends. However this is left, the boards are left free."""
+    def run(self, timeout_s: float | None = None) -> Generator[Cell, None, None]:
+        """Each cell as it ends. However this is left, the boards are left free; past the timeout, unfinished."""
+        deadline = None if timeout_s is None else time.monotonic() + timeout_s
         lanes = [threading.Thread(target=self._lane, args=(name,), daemon=True) for name in self._stations]
         try:
             for lane in lanes:
                 lane.start()
             for _ in lanes:
-                while (news := self._news.get()) is not None:
+                while (
+                    news := self._news.get(timeout=deadline and max(0, deadline - time.monotonic()))
+                ) is not None:
                     if isinstance(news, Exception):
                         raise news
                     yield news
             self._suite.finished = timestamp()
+        except queue.Empty:
+            return
         finally:
             self._stop(lanes)
             with self._changed:

@@ -6,16 +6,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ranon.cli.console import print_json, show
-from ranon.cli.options import board_options, output_options, take_board_options, together
-from ranon.cli.selection import board_words, on_each, select_option
+from ranon.cli.options import board_options, duration_option, output_options, take_board_options
+from ranon.cli.selection import board_words, boards_argument, on_each, select_option
 from ranon.cli.times import seconds
 from ranon.records.printable import printable
 
 if TYPE_CHECKING:
     from ranon.records.board import BoardSpec
     from ranon.workflows.health import Health
-
-_boards_argument = together(click.argument("boards", metavar="[BOARD]...", nargs=-1), select_option)
 
 
 @click.group("board")
@@ -75,7 +73,7 @@ def list_boards(select: tuple[str, ...], check: bool, as_json: bool) -> None:
 
 
 @command.command("remove")
-@_boards_argument
+@boards_argument()
 @output_options
 def remove(boards: tuple[str, ...], select: tuple[str, ...], as_json: bool) -> None:
     """Forget boards. Their stored runs, and the files on them, stay."""
@@ -89,10 +87,8 @@ def remove(boards: tuple[str, ...], select: tuple[str, ...], as_json: bool) -> N
 
 
 @command.command("hold", short_help="Keep runs and suites off a board for a time.")
-@_boards_argument
-@click.option(
-    "--for", "duration", default="1h", show_default=True, metavar="2h", callback=seconds, help="How long."
-)
+@boards_argument()
+@duration_option("How long.", "2h", default="1h", show_default=True, callback=seconds)
 @click.option("--reason", metavar="TEXT", help="Shown to whoever finds the board held.")
 @board_options
 @output_options
@@ -121,7 +117,7 @@ def hold_boards(
 
 
 @command.command("release")
-@_boards_argument
+@boards_argument()
 @click.option("--force", is_flag=True, help="Also end somebody else's hold.")
 @board_options
 @output_options
@@ -150,7 +146,7 @@ def release_boards(
 
 
 @command.command("clean")
-@_boards_argument
+@boards_argument()
 @click.option("--force", is_flag=True, help="Also delete results that nobody has collected.")
 @board_options
 @output_options

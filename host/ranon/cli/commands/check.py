@@ -20,7 +20,11 @@ from ranon.records.errors import UsageError
 @click.option("--device", metavar="D", help="Which of the target's devices. Default: its main accelerator.")
 @precision_option
 @shape_option
-@click.option("--runtime-version", metavar="V", help="The version of the vendor's runtime on the board.")
+@click.option(
+    "--runtime-version",
+    metavar="V",
+    help="The version of the vendor's runtime. Short for --option version=V.",
+)
 @settings_options("A setting of the target. Repeatable.")
 @require_option
 @click.option("--rules", is_flag=True, help="Print the target's rules, with their sources.")

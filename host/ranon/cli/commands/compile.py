@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from ranon.cli import options as shared
+from ranon.cli.selection import board_on, select_option
 from ranon.records.errors import UsageError
 
 
@@ -29,6 +30,7 @@ from ranon.records.errors import UsageError
 @click.option("--timeout", metavar="2h", help="The deadline for the tools.")
 @click.option("--force", is_flag=True, help="Compile again, even if the build is cached.")
 @click.option("--on", metavar="BOARD", help="Take what the compiler must know of the hardware from BOARD.")
+@select_option
 @shared.board_options
 @shared.output_options
 def command(target: str, output: Path | None, on: str | None, as_json: bool, **options: Any) -> int:
@@ -41,6 +43,7 @@ def command(target: str, output: Path | None, on: str | None, as_json: bool, **o
     from ranon.runtimes.compiling import KnownBoard, compiler_for
     from ranon.workflows.compile import compile_model, make_compile_request
 
+    on = board_on(on or "", options.pop("select"))
     board_options = shared.take_board_options(options)
     if board_options and not on:
         raise UsageError(f"--{next(iter(board_options))} is about a board.", "Name one with --on.")

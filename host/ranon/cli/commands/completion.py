@@ -15,8 +15,6 @@ def command(context: click.Context, shell: str) -> None:
     zsh:   eval "$(ranon completion zsh)"     in ~/.zshrc, after compinit
     fish:  ranon completion fish | source     in ~/.config/fish/config.fish
     """
-    from click.shell_completion import get_completion_class
+    from ranon.cli.shells import SHELLS
 
-    completer = get_completion_class(shell)
-    assert completer
-    click.echo(completer(context.find_root().command, {}, "ranon", COMPLETION_VARIABLE).source())
+    click.echo(SHELLS[shell](context.find_root().command, {}, "ranon", COMPLETION_VARIABLE).source())

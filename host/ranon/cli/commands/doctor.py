@@ -4,12 +4,11 @@ import click
 
 from ranon.cli.console import print_json, show
 from ranon.cli.options import board_options, output_options, take_board_options
-from ranon.cli.selection import board_words, on_each, select_option
+from ranon.cli.selection import board_words, boards_argument, on_each
 
 
 @click.command("doctor", short_help="Say what a board is and has, and what is missing.")
-@click.argument("boards", metavar="[BOARD]...", nargs=-1)
-@select_option
+@boards_argument()
 @board_options
 @output_options
 def command(boards: tuple[str, ...], select: tuple[str, ...], as_json: bool, **options: Any) -> int:

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from ranon.cli.options import board_options, debug_option, take_board_options
-from ranon.cli.selection import chosen_boards, select_option
+from ranon.cli.selection import boards_argument, chosen_boards
 from ranon.cli.times import interval_option
 from ranon.records.errors import UsageError
 
@@ -22,7 +22,7 @@ def _address(_: click.Context, __: click.Parameter, value: str) -> tuple[str, in
 
 
 @click.command("exporter", short_help="Serve boards' metrics to Prometheus.")
-@click.argument("boards", metavar="[BOARD]...", nargs=-1)
+@boards_argument()
 @click.option(
     "--listen",
     default=f"{_LOOPBACK}:9753",
@@ -31,7 +31,6 @@ def _address(_: click.Context, __: click.Parameter, value: str) -> tuple[str, in
     callback=_address,
     help="With no HOST, loopback. 0.0.0.0 lets anyone on the network read the metrics.",
 )
-@select_option
 @interval_option
 @board_options
 @debug_option

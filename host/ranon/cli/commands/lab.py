@@ -10,7 +10,7 @@ from ranon.cli import suites
 from ranon.cli.console import print_json, show
 from ranon.cli.lab_options import Lab, lab_options
 from ranon.cli.options import debug_option, output_options
-from ranon.cli.selection import select_option
+from ranon.cli.selection import boards_argument, select_option
 from ranon.cli.terminal import Terminal
 from ranon.cli.times import seconds
 from ranon.records.errors import LAB_FAULT, UsageError, worst_status
@@ -25,7 +25,7 @@ _SHORTEST_SILENCE_S = 3.0
 _ENDINGS = {
     "running": "It is still running.",
     "cancelled": "It was cancelled.",
-    "deadline": "It was stopped at its deadline.",
+    "deadline": suites.TIMED_OUT,
     "lost": "Its workflow is not running, and did not finish. Temporal's history says why.",
 }
 
@@ -74,7 +74,7 @@ def worker(
 @click.option("--wait", is_flag=True, help="Wait for the end, and exit as `ranon suite` would.")
 @click.option("--dry-run", is_flag=True, help="Show the matrix, and submit nothing.")
 @suites.select_option
-@click.option("--deadline", metavar="2h", callback=seconds, help="Stop the suite after this long.")
+@suites.timeout_option
 @click.option("--schedule", "cron", metavar="'0 2 * * *'", help="Run it at these times (UTC), and not now.")
 @click.option(
     "--silence",
@@ -92,7 +92,7 @@ def submit(
     wait: bool,
     dry_run: bool,
     select: tuple[str, ...],
-    deadline: float | None,
+    timeout: float | None,
     cron: str | None,
     silence: float,
     against: str | None,
@@ -121,7 +121,7 @@ def submit(
     if not baseline.is_last:
         client.earlier_in_lab(lab.shelf, suite, baseline)
     submission = client.shelve(source, plan, lab.shelf, select, baseline)
-    order = Order(suite=suite.id, submission=submission, silence_s=silence, deadline_s=deadline)
+    order = Order(suite=suite.id, submission=submission, silence_s=silence, deadline_s=timeout)
     if cron:
         lab.ask(lambda temporal: client.schedule(temporal, order, plan.name, cron))
         said = printable(f"Scheduled {plan.name} for {cron}.")
@@ -178,8 +178,7 @@ def cancel(suite: str, is_schedule: bool, as_json: bool, **options: Any) -> None
 
 
 @command.command("release")
-@click.argument("boards", metavar="[BOARD]...", nargs=-1)
-@select_option
+@boards_argument()
 @lab_options
 @output_options
 def release(boards: tuple[str, ...], select: tuple[str, ...], as_json: bool, **options: Any) -> None:

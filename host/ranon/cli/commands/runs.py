@@ -7,7 +7,7 @@ import click
 
 from ranon.cli.console import print_error, print_json, show
 from ranon.cli.options import board_options, given, output_options, take_board_options
-from ranon.cli.selection import board_words, on_each, select_option
+from ranon.cli.selection import board_words, boards_argument, on_each, select_option
 from ranon.records.errors import UsageError
 from ranon.records.printable import printable
 
@@ -43,7 +43,7 @@ def _opened(ids: list[str]) -> Iterator["Result"]:
 @click.option(
     "--model", metavar="NAME", help="A model's file name, with or without extension. * and ? are wild."
 )
-@click.option("--board", metavar="NAME", help="A board's name. * and ? are wild.")
+@click.option("--on", "--board", "board", metavar="BOARD", help="A board's name. * and ? are wild.")
 @select_option
 @click.option(
     "--since", metavar="WHEN", callback=_moment, help="2026-01-31, '2026-01-31 18:00', today or 7d."
@@ -102,8 +102,7 @@ def show_run(run: str, layers: bool, logs: bool, as_json: bool) -> None:
 
 
 @command.command("collect")
-@click.argument("boards", metavar="[BOARD]...", nargs=-1)
-@select_option
+@boards_argument()
 @board_options
 @output_options
 def collect_runs(boards: tuple[str, ...], select: tuple[str, ...], as_json: bool, **options: Any) -> int:

@@ -1,5 +1,7 @@
 import contextlib
+import itertools
 import shlex
+from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,10 +10,10 @@ import click
 from ranon.cli import suites
 from ranon.cli.options import output_options
 from ranon.cli.terminal import Terminal
+from ranon.records.errors import LAB_FAULT, worst_status
 
 if TYPE_CHECKING:
-    from ranon.lab.lanes import Lanes
-    from ranon.records.suite import Suite
+    from ranon.records.suite import Cell, Suite
 
 
 @click.command("suite", short_help="Run a matrix of models, boards, devices and precisions.")
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     "--resume", is_flag=True, help="Finish the last suite of this file. No finished cell runs again."
 )
 @suites.select_option
+@suites.timeout_option
 @suites.parallel_option
 @suites.baseline_options
 @output_options
@@ -29,6 +32,7 @@ def command(
     dry_run: bool,
     resume: bool,
     select: tuple[str, ...],
+    timeout: float | None,
     parallel: int,
     against: str | None,
     max_slowdown: float | None,
@@ -38,7 +42,7 @@ def command(
     from ranon.cli.selection import chosen_boards
     from ranon.lab import execution
     from ranon.lab.lanes import Lanes
-    from ranon.lab.plan import narrowed
+    from ranon.lab.plan import Baseline, narrowed
     from ranon.lab.suite_file import SuiteSource
     from ranon.store.suites import save_suite
 
@@ -60,25 +64,34 @@ def command(
     suites.collect_garbage_often()
     with execution.sole_runner(suite.id), Terminal() as terminal:
         save_suite(suite)
+        cells = Lanes(suite, plan, targets, specs, terminal, parallel).run(timeout)
         try:
-            _follow(suite, Lanes(suite, plan, targets, specs, terminal, parallel), terminal, as_json)
+            _follow(suite, cells, terminal, as_json)
         except KeyboardInterrupt:
-            again = ["ranon", "suite", str(file), "--resume", *(["--against", against] if against else [])]
-            again += [] if max_slowdown is None else ["--max-slowdown", f"{max_slowdown * 100:g}%"]
-            terminal.notice(f"To finish the suite: {shlex.join(again)}")
+            terminal.notice(_how_to_finish(file, against, max_slowdown))
             raise
-    return suites.conclude(suite, baseline, earlier, as_json=as_json)
+    if suite.finished:
+        return suites.conclude(suite, baseline, earlier, as_json=as_json)
+    status = suites.conclude(suite, Baseline(), None, as_json=as_json)
+    terminal.notice(f"{suites.TIMED_OUT} {_how_to_finish(file, against, max_slowdown)}")
+    return worst_status([status, LAB_FAULT])
 
 
-def _follow(suite: "Suite", lanes: "Lanes", terminal: Terminal, as_json: bool) -> None:
+def _how_to_finish(file: Path, against: str | None, max_slowdown: float | None) -> str:
+    again = ["ranon", "suite", str(file), "--resume", *(["--against", against] if against else [])]
+    again += [] if max_slowdown is None else ["--max-slowdown", f"{max_slowdown * 100:g}%"]
+    return f"To finish the suite: {shlex.join(again)}"
+
+
+def _follow(suite: "Suite", cells: Generator["Cell", None, None], terminal: Terminal, as_json: bool) -> None:
     settled = [cell for cell in suite.cells if cell.state != "pending"]
-    for cell in settled if as_json else ():
-        suites.print_cell(suite, cell)
-    activity, total = f"Suite {suite.name} ({suite.id})", len(suite.cells)
-    terminal.progress(activity, len(settled), total)
-    with contextlib.closing(lanes.run()) as cells:
-        for done, cell in enumerate(cells, len(settled) + 1):
+    activity, told = f"Suite {suite.name} ({suite.id})", set[int]()
+    left_by_a_timeout = (cell for cell in suite.cells if cell.index not in told)
+    terminal.progress(activity, len(settled), len(suite.cells))
+    with contextlib.closing(cells):
+        for cell in itertools.chain(settled, cells, left_by_a_timeout):
+            told.add(cell.index)
             if as_json:
                 terminal.clear()
                 suites.print_cell(suite, cell)
-            terminal.progress(activity, done, total)
+            terminal.progress(activity, len(told), len(suite.cells))

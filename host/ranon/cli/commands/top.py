@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from ranon.cli.options import board_options, debug_option, take_board_options
-from ranon.cli.selection import chosen_boards, select_option
+from ranon.cli.selection import boards_argument, chosen_boards
 from ranon.cli.times import interval_option
 from ranon.records.errors import LAB_FAULT, UsageError
 
@@ -12,8 +12,7 @@ _STATUS_EVERY_S = 1.0
 
 
 @click.command("top", short_help="Watch boards live, full screen.")
-@click.argument("boards", metavar="[BOARD]...", nargs=-1)
-@select_option
+@boards_argument()
 @interval_option
 @board_options
 @debug_option

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ranon.cli.console import print_error, print_json, show
-from ranon.cli.options import board_options, output_options, take_board_options
-from ranon.cli.selection import chosen_boards, select_option
+from ranon.cli.options import board_options, duration_option, output_options, take_board_options
+from ranon.cli.selection import boards_argument, chosen_boards
 from ranon.cli.times import interval_option, seconds
 from ranon.records.errors import INTERRUPTED, RanonError, worst_status
 
@@ -28,14 +28,11 @@ class _WithCommand(click.Command):
 
 
 @click.command("watch", cls=_WithCommand, short_help="Sample boards' activity, alone or round a command.")
-@click.argument("boards", metavar="[BOARD]... [-- COMMAND]", nargs=-1)
-@click.option(
-    "--for", "duration", metavar="10s", callback=seconds, help="End after this long. Default: never."
-)
+@boards_argument("[BOARD]... [-- COMMAND]")
+@duration_option("End after this long. Default: never.", callback=seconds)
 @click.option(
     "--expect-active", multiple=True, metavar="D", help="Fail unless this device is seen working. Repeatable."
 )
-@select_option
 @interval_option
 @click.option(
     "--slow-interval",

@@ -9,6 +9,8 @@ from ranon.graphs.rules.table import Table
 from ranon.records.base import nearest
 from ranon.records.errors import UnsuitedError, UsageError
 
+_VERSION_OPTION = "version"
+
 
 @dataclass(frozen=True)
 class Counter:
@@ -106,16 +108,21 @@ class Target:
                 f"{chosen.name} of {self.name} does not compute in {precision}.",
                 f"Use --precision {' or '.join(chosen.precisions)}.",
             )
-        for key in options or {}:
-            if key not in self.options:
-                fix = nearest(key, list(self.options)) if self.options else "It takes none."
-                if key == "version" and self.runtime:  # As a simulated board takes it.
-                    fix = "Give it as --runtime-version."
-                raise UsageError(f"{self.name} has no option {key}.", fix)
+        options = dict(options or {})
+        self.check_options(options)
         if version and not self.runtime:
             raise UsageError(f"No rule of {self.name} depends on a version.", "Leave out --runtime-version.")
-        version = version or self.default_version
-        return Settings(chosen, precision, _parse_version(version) if version else None, options or {})
+        as_option = options.pop(_VERSION_OPTION, None) if self.runtime else None
+        if version and as_option and version != as_option:
+            raise UsageError(f"The version is given as both {version} and {as_option}.", "Give it once.")
+        version = version or as_option or self.default_version
+        return Settings(chosen, precision, _parse_version(version) if version else None, options)
+
+    def check_options(self, options: Mapping[str, str]) -> None:
+        known = [*self.options, *([_VERSION_OPTION] if self.runtime else [])]
+        if unknown := next((key for key in options if key not in known), None):
+            fix = nearest(unknown, known) if known else "It takes none."
+            raise UsageError(f"{self.name} has no option {unknown}.", fix)
 
 
 def _parse_version(text: str) -> tuple[int, ...]:

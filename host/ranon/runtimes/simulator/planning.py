@@ -10,7 +10,6 @@ from ranon.graphs.rules.graph import Graph
 from ranon.graphs.rules.inference import build_graph
 from ranon.graphs.rules.summary import rule_findings
 from ranon.graphs.rules.target import Target
-from ranon.records.base import nearest
 from ranon.records.errors import ModelError, UsageError
 from ranon.records.job import Job, Step
 from ranon.records.model import Inputs
@@ -19,8 +18,6 @@ from ranon.runtimes.harness import harness_job
 from ranon.runtimes.simulator.observation import learn_types
 from ranon.runtimes.simulator.rewrite import Program, cpu_programs, device_programs, falls_back_in_fp16
 from ranon.runtimes.simulator.sysroot import counters_plan
-
-VERSION_OPTION = "version"
 
 
 def _calibration(run: Run) -> Inputs:
@@ -38,9 +35,8 @@ def _calibration(run: Run) -> Inputs:
 
 def _for_device(run: Run, target: Target, graph: Graph) -> list[Program]:
     options = {**target.run_options, **run.request.options}
-    version = options.pop(VERSION_OPTION, None)
     quantized = graph.has_qdq or run.request.calibration is not None
-    settings = target.settings(run.device, run.request.precision, version, options, quantized=quantized)
+    settings = target.settings(run.device, run.request.precision, options=options, quantized=quantized)
     prediction = predict(graph, target, settings)
     if run.request.calibration and (settings.precision != "int8" or prediction.quantized):
         raise UsageError(
@@ -78,10 +74,7 @@ def _job(run: Run, target: Target, programs: Sequence[Program], outputs: list[st
 
 
 def plan_job(run: Run, target: Target) -> Job:
-    known = [*target.options, *([VERSION_OPTION] if target.runtime else [])]
-    if unknown := next((key for key in run.request.options if key not in known), None):
-        fix = nearest(unknown, known) if known else "It takes none."
-        raise UsageError(f"A simulated {target.name} has no option {unknown}.", fix)
+    target.check_options(run.request.options)
     shapes = {name: values.shape for name, values in run.inputs().samples[0].items()}
     graph = build_graph(load_onnx(run.request.model, weights=True), shapes)
     if run.device == "cpu":
