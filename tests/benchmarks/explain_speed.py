@@ -38,6 +38,7 @@ SHAPES = {
     "retries": (ORT + "Failed to create AExecutionProvider", "Falling back to ["),
     "benchmark steps": ("", "[Step 1/11] benchmark_app "),
     "a driver's name": ("", "dpu-"),
+    "a wrapped list of layers": ("[I] [TRT] ------ Layers running on GPU:\n[I] [TRT] a,\n", "conv, relu,\n"),
     "clients": ("", "drm-driver: xe\n"),
 }
 

@@ -75,14 +75,14 @@ class _Parser:
         self.section = ""  # The heading that the next lines come under.
         self.last_warning = ""
         self.engine_made = False
-        self.old_gpu_line = ""
+        self.old_gpu_lines: list[str] = []
 
     def feed(self, message: Message) -> None:
         text = message.text
-        if self.old_gpu_line and not message.level and not text.startswith("&&&& "):
-            self._old_list(f"{self.old_gpu_line} {text}")  # The rest of a list that was wrapped.
+        if self.old_gpu_lines and not message.level and not text.startswith("&&&& "):
+            self.old_gpu_lines.append(text)  # The rest of a list that was wrapped.
             return
-        self.old_gpu_line = ""
+        self.end_old_gpu_list()
         is_complaint = message.level in ("W", "E")
         if (not is_complaint and (self._heading(text) or self._entry(text))) or self._warning(text):
             self.last_warning = ""
@@ -156,14 +156,19 @@ class _Parser:
 
     def _old_list(self, text: str) -> None:
         """TensorRT 7 prints each list on one line, with a comma after every entry."""
-        names = _old_entries(text)
         if self.section == "old DLA":
+            names = _old_entries(text)
             self.log.dla_list = [name[name.index("{") :] for name in names if "{" in name and name[-1] == "}"]
             self.section = ""
-            return
-        whole = text.endswith(",") or not text
-        self.log.gpu_list = [self._on_gpu(name) for name in names]
-        self.section, self.old_gpu_line = "GPU" if whole else "", text
+        elif text:
+            self.old_gpu_lines = [text]
+        else:
+            self.section = "GPU"
+
+    def end_old_gpu_list(self) -> None:
+        if text := " ".join(self.old_gpu_lines):
+            self.log.gpu_list = [self._on_gpu(name) for name in _old_entries(text)]
+            self.section, self.old_gpu_lines = "GPU" if text.endswith(",") else "", []
 
     def _warning(self, text: str) -> bool:
         if "DLA" not in text:
@@ -201,4 +206,5 @@ def parse_build(messages: Iterable[Message], ops: dict[str, str] | None = None) 
     parser = _Parser(ops)
     for message in messages:
         parser.feed(message)
+    parser.end_old_gpu_list()
     return parser.log
