@@ -22,6 +22,11 @@ def require_size(name: str | Path, size: int, limit: int, fix: str = "Is it the 
         raise UsageError(f"{name} holds more than {format_bytes(limit)}, the most that ranon reads.", fix)
 
 
+def require_known_format(name: str | Path, version: int, newest: int) -> None:
+    if version > newest:
+        raise UsageError(f"{name} was written by a later release of ranon.", "Upgrade ranon to open it.")
+
+
 def require_shallow(name: str | Path, value: object) -> None:
     """For JSON that is passed on as it came, to code that calls itself once for each level."""
     level: list[Any] = [value] if isinstance(value, _NESTING) else []

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import re
-import secrets
 import shutil
 import tempfile
 import zipfile
@@ -15,6 +14,7 @@ from typing import IO, Literal
 from pydantic import Field
 
 from ranon.files import limits
+from ranon.files.atomic import scratch_beside
 from ranon.records.base import Record
 from ranon.records.errors import UsageError
 from ranon.records.units import format_bytes
@@ -54,29 +54,25 @@ def write_bundle(path: Path, manifest: Manifest, members: Mapping[str, bytes | P
     """The file appears whole or not at all, and never in place of a file that is not a bundle."""
     if path.exists() and not (path.is_file() and (is_bundle(path) or not path.stat().st_size)):
         raise UsageError(f"{path} is there already, and is not a bundle.", "Give --output another name.")
-    scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
-        with zipfile.ZipFile(scratch, "x", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-            archive.writestr(MANIFEST_FILE, manifest.model_dump_json(indent=1))
-            for name, content in members.items():
-                if isinstance(content, Path):
-                    archive.write(content, name, compresslevel=1)
-                else:
-                    archive.writestr(name, content)
-        scratch.replace(path)
+        with scratch_beside(path) as scratch:
+            with zipfile.ZipFile(scratch, "x", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+                archive.writestr(MANIFEST_FILE, manifest.model_dump_json(indent=1))
+                for name, content in members.items():
+                    if isinstance(content, Path):
+                        archive.write(content, name, compresslevel=1)
+                    else:
+                        archive.writestr(name, content)
+            scratch.replace(path)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.", "Give --output another place.") from error
-    finally:
-        with contextlib.suppress(OSError):
-            scratch.unlink()
 
 
 def _manifest(archive: zipfile.ZipFile, name: str) -> Manifest:
     _require_bounded([archive.getinfo(MANIFEST_FILE)], name)
     with archive.open(MANIFEST_FILE) as file:
         content = json.loads(file.read(_MANIFEST_BYTES))
-    if content["schema"] > FORMAT_VERSION:
-        raise UsageError(f"{name} was written by a later release of ranon.", "Upgrade ranon to open it.")
+    limits.require_known_format(name, content["schema"], FORMAT_VERSION)
     return Manifest.model_validate(content)
 
 

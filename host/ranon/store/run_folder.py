@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from ranon.files.limits import require_shallow
+from ranon.files.limits import require_known_format, require_shallow
 from ranon.records.base import Record
 from ranon.records.errors import UsageError
 from ranon.records.evidence import FORMAT_VERSION, Evidence
@@ -23,8 +23,8 @@ def job_folder(run_folder: Path, job_name: str) -> Path:
 def load_record(path: Path, record: type[R]) -> R:
     try:
         content = json.loads(path.read_bytes())
-        if isinstance(content, dict) and content.get("schema", 0) > FORMAT_VERSION:
-            raise UsageError(f"{path} was written by a later release of ranon.", "Upgrade ranon to open it.")
+        if isinstance(content, dict):
+            require_known_format(path, content.get("schema", 0), FORMAT_VERSION)
         require_shallow(path, content)
         return record.model_validate(content)
     except (OSError, ValueError, TypeError, RecursionError) as error:

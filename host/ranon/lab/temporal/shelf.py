@@ -4,13 +4,12 @@ import contextlib
 import hashlib
 import os
 import re
-import secrets
 import shutil
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
-from ranon.files.atomic import write_atomically
+from ranon.files.atomic import scratch_beside, write_atomically
 from ranon.files.digests import file_sha256
 from ranon.records.base import Record
 from ranon.records.errors import LabError, UsageError
@@ -99,8 +98,7 @@ class Shelf:
 
 def _copied(source: Path, target: Path, sha256: str) -> bool:
     """The copy appears whole and right, or not at all."""
-    scratch = target.with_name(f".{secrets.token_hex(8)}")
-    try:
+    with scratch_beside(target) as scratch:
         shutil.copyfile(source, scratch)
         with scratch.open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
@@ -108,5 +106,3 @@ def _copied(source: Path, target: Path, sha256: str) -> bool:
             os.fsync(file.fileno())
         scratch.replace(target)
         return True
-    finally:
-        scratch.unlink(missing_ok=True)
