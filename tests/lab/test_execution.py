@@ -68,6 +68,13 @@ def test_a_part_of_the_boards_is_no_baseline_for_them_all():
     assert execution.earlier_suite(tonight, Baseline(against="last")).id == part.id
 
 
+@pytest.mark.parametrize("mark", ["", "suite:", " Suite:"])
+def test_a_baseline_is_named_as_any_suite_is(mark):
+    named, last, tonight = (store_suite(store_run(), day=day) for day in range(3))
+    assert execution.earlier_suite(tonight, Baseline(against=f"{mark}last")).id == last.id
+    assert execution.earlier_suite(tonight, Baseline(against=f"{mark}{named.id}")).id == named.id
+
+
 @pytest.mark.parametrize(
     ("target", "device", "precision", "is_skipped"),
     [

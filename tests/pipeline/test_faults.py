@@ -203,7 +203,7 @@ def test_sudo_asks_for_the_password_and_cancelling_kills_roots_children(sudo_boa
 def test_a_note_that_this_host_did_not_write_names_none_of_its_files(
     conv_model, agent_home, monkeypatch, tmp_path
 ):
-    def fail(*arguments):
+    def fail(*arguments, **options):
         raise OSError("the host's disk is full")
 
     monkeypatch.setattr("ranon.store.runs.write_atomically", fail)

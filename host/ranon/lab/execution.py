@@ -109,5 +109,5 @@ def earlier_suite(suite: Suite, baseline: Baseline) -> Suite | None:
     if not baseline.is_wanted:
         return None
     if baseline.against and not baseline.is_last:
-        return load_suite(find_suite(baseline.against.removeprefix("suite:")))
+        return load_suite(find_suite(baseline.against))
     return next((other for other in list_suites() if is_forerunner(other, suite)), None)

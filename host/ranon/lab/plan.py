@@ -13,6 +13,7 @@ from ranon.records.errors import UsageError
 from ranon.records.printable import folded
 from ranon.records.request import RunRequest
 from ranon.records.suite import Cell
+from ranon.store.suites import suite_word
 
 
 class Rules(Record):
@@ -33,7 +34,7 @@ class Baseline(Record):
 
     @property
     def is_last(self) -> bool:
-        return (self.against or "last").strip().lower().removeprefix("suite:") == "last"
+        return suite_word(self.against or "last") == "last"
 
     def overridden(self, against: str | None, max_slowdown: float | None) -> "Baseline":
         limit = self.max_slowdown if max_slowdown is None else max_slowdown

@@ -1,6 +1,5 @@
 """Finds runs without opening every folder. Each question first brings the index into step with the folders."""
 
-import hashlib
 import json
 import os
 import sqlite3
@@ -10,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
+from ranon.files.digests import digest_of
 from ranon.files.home import data_folder
 from ranon.records.errors import UsageError
 from ranon.records.printable import folded, printable
@@ -33,25 +33,21 @@ class Listing:
     damaged: list[UsageError]  # Folders that do not open, and so are in no list.
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
-
-
 def _series(result: Result) -> str:
     """What a trend follows. The model's file and the runtime's version may change along it."""
-    return _digest(
+    return digest_of(
         result.model.name,
         result.board.name,
         result.runtime.name,
         result.device,
         result.precision,
         result.simulated,
-    )
+    )[:16]
 
 
 def _setup(result: Result) -> str:
     """Runs of one series that share this are repeats of one measurement."""
-    return _digest(
+    return digest_of(
         result.model.sha256,
         result.runtime.version,
         result.inputs and result.inputs.sha256,
@@ -59,7 +55,7 @@ def _setup(result: Result) -> str:
         result.latency_ms.basis,
         result.latency_ms.scope,
         {name: value for name, value in result.conditions.items() if name != "ranon"},
-    )
+    )[:16]
 
 
 def _seconds(result: Result) -> float:

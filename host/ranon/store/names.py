@@ -1,24 +1,20 @@
 """Where a command takes either a run or a suite."""
 
-import os
-
 from ranon.files.home import data_folder
 from ranon.records.errors import UsageError
 from ranon.records.result import Result
 from ranon.records.suite import Suite
-from ranon.store.runs import find_run, load_result, matching_runs
-from ranon.store.suites import find_suite, load_suite
-
-SUITE_MARK = "suite:"
+from ranon.store.runs import find_run, load_result, matching_runs, names_beginning
+from ranon.store.suites import SUITE_MARK, find_suite, load_suite
 
 
 def open_named(name: str) -> Result | Suite:
     """`last` is the last run. `suite:` before a name, as in `suite:last`, looks among the suites alone."""
     word = name.strip().lower()
     if word.startswith(SUITE_MARK):
-        return load_suite(find_suite(word.removeprefix(SUITE_MARK)))
+        return load_suite(find_suite(name))
     runs = matching_runs(word)
-    suites = [each for each in os.listdir(data_folder("suites")) if word and each.startswith(word)]
+    suites = names_beginning(data_folder("suites"), word)
     if runs and suites:
         raise UsageError(f"Both a run and a suite begin with {name}.", "Give more of the id.")
     if not runs and not suites:

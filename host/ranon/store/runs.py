@@ -38,10 +38,14 @@ def is_stored(run_id: str) -> bool:
     return run_folder(run_id).is_dir()
 
 
+def write_records(folder: Path, evidence: Evidence, result: Result, *, durable: bool = False) -> None:
+    for name, record in ((EVIDENCE_FILE, evidence), (RESULT_FILE, result)):
+        write_atomically(folder / name, record.model_dump_json(indent=1), durable=durable)
+
+
 def save_run(folder: Path, evidence: Evidence, result: Result) -> None:
     """Moves a draft into the store. It is on the disk when this returns, since the board's copy goes next."""
-    write_atomically(folder / EVIDENCE_FILE, evidence.model_dump_json(indent=1))
-    write_atomically(folder / RESULT_FILE, result.model_dump_json(indent=1))
+    write_records(folder, evidence, result)
     for path in folder.rglob("*"):
         _sync(path)
     try:
@@ -62,8 +66,7 @@ def add_finding(result: Result, finding: Finding) -> None:
     evidence = load_evidence(folder)
     evidence.findings.append(finding)
     result.findings.append(finding)
-    write_atomically(folder / EVIDENCE_FILE, evidence.model_dump_json(indent=1), durable=True)
-    write_atomically(folder / RESULT_FILE, result.model_dump_json(indent=1), durable=True)
+    write_records(folder, evidence, result, durable=True)
 
 
 def _sync(path: Path) -> None:
@@ -72,6 +75,10 @@ def _sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def names_beginning(folder: Path, prefix: str) -> list[str]:
+    return sorted(name for name in os.listdir(folder) if prefix and name.startswith(prefix))
 
 
 def matching_runs(name: str) -> list[str]:
@@ -86,9 +93,7 @@ def matching_runs(name: str) -> list[str]:
     if os.path.isdir(run_folder(word)):
         return [word]
     # A folder that does not open has no row, and whoever names it should hear what is wrong with it.
-    return history.ids_beginning(word) or sorted(
-        run_id for run_id in os.listdir(data_folder("runs")) if run_id.startswith(word)
-    )
+    return history.ids_beginning(word) or names_beginning(data_folder("runs"), word)
 
 
 def find_run(name: str) -> Path:

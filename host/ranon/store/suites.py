@@ -4,15 +4,17 @@ So the cost of noting one cell does not grow with the suite.
 """
 
 import contextlib
-import os
 from pathlib import Path
 
 from ranon.files.atomic import write_atomically
 from ranon.files.home import data_folder
+from ranon.files.limits import require_known_format
 from ranon.records.errors import UsageError
 from ranon.records.suite import FORMAT_VERSION, Cell, Suite
+from ranon.store.runs import names_beginning
 
 SUITE_FILE = "suite.json"
+SUITE_MARK = "suite:"
 
 
 def suite_folder(suite_id: str) -> Path:
@@ -47,8 +49,7 @@ def load_suite(folder: Path) -> Suite:
         raise UsageError(
             f"The suite in {folder} cannot be read: {why}.", "Restore it, or delete its folder."
         ) from error
-    if suite.format_version > FORMAT_VERSION:
-        raise UsageError(f"{folder} was written by a later release of ranon.", "Upgrade ranon to open it.")
+    require_known_format(folder, suite.format_version, FORMAT_VERSION)
     suite.cells = [changed.get(cell.index, cell) for cell in suite.cells]
     return suite
 
@@ -62,17 +63,19 @@ def list_suites() -> list[Suite]:
     return sorted(suites, key=lambda suite: suite.created, reverse=True)
 
 
+def suite_word(name: str) -> str:
+    """The id, the prefix or the `last` in a suite's name as it was typed."""
+    return name.strip().lower().removeprefix(SUITE_MARK)
+
+
 def find_suite(name: str) -> Path:
     """The folder of a suite named by its id, a unique prefix of it, or `last`."""
-    word = name.strip().lower()
-    if word == "last":
-        ids = [suite.id for suite in list_suites()[:1]]
-    else:
-        ids = sorted(each for each in os.listdir(data_folder("suites")) if word and each.startswith(word))
+    word, folder = suite_word(name), data_folder("suites")
+    ids = [suite.id for suite in list_suites()[:1]] if word == "last" else names_beginning(folder, word)
     if len(ids) > 1:
-        raise UsageError(f"Several suites begin with {name}: {', '.join(ids[:5])}.", "Give more of the id.")
+        raise UsageError(f"Several suites begin with {word}: {', '.join(ids[:5])}.", "Give more of the id.")
     if not ids:
         raise UsageError(
-            f"There is no stored suite {name}.", "`ranon suite` prints the id of each that it runs."
+            f"There is no stored suite {word}.", "`ranon suite` prints the id of each that it runs."
         )
     return suite_folder(ids[0])

@@ -37,8 +37,8 @@ def command(
 
     RUN is the id of a run or a suite, a unique prefix of one, `last` or `suite:last`.
     """
-    from ranon.store.names import SUITE_MARK, open_named
-    from ranon.store.suites import find_suite, load_suite
+    from ranon.store.names import open_named
+    from ranon.store.suites import SUITE_MARK, find_suite, load_suite
     from ranon.workflows.report import FORMATS, gather
 
     paths = given(files)

@@ -25,7 +25,7 @@ from ranon.records.observer import Observer
 from ranon.records.result import Result
 from ranon.records.suite import Suite
 from ranon.stages.bench import timestamp
-from ranon.store.runs import EVIDENCE_FILE, RESULT_FILE
+from ranon.store.runs import write_records
 
 T = TypeVar("T")
 BEAT_S = 1.0
@@ -124,8 +124,7 @@ class Activities:
 
         # Nothing is stored on the worker: only the suite knows whether this attempt still counts.
         def publish(folder: Path, evidence: Evidence, result: Result) -> None:
-            for name, record in ((EVIDENCE_FILE, evidence), (RESULT_FILE, result)):
-                (folder / name).write_text(record.model_dump_json(indent=1), encoding="utf-8")
+            write_records(folder, evidence, result)
             self._shelf.require(work.submission)
             trees.append(self._shelf.put_tree(files_under(folder)))
             self._shelf.require(work.submission)

@@ -16,8 +16,8 @@ from ranon.lab.temporal.shelf import Shelf, inside
 from ranon.records.base import Record
 from ranon.records.errors import UsageError
 from ranon.records.suite import Cell, Suite
-from ranon.store.runs import draft, is_stored, load_evidence, load_result, save_run
-from ranon.store.suites import save_suite
+from ranon.store.runs import draft, is_stored, load_evidence, load_result, names_beginning, save_run
+from ranon.store.suites import save_suite, suite_word
 
 Ending = Literal["finished", "cancelled", "deadline"]
 
@@ -123,11 +123,11 @@ def all_ledgers(shelf: Shelf) -> list[Ledger]:
 
 
 def find_ledger(shelf: Shelf, name: str) -> Ledger:
-    word = name.strip().lower().removeprefix("suite:")
+    word = suite_word(name)
     if word == "last":
         found = all_ledgers(shelf)[:1]
     else:
-        ids = sorted(each for each in os.listdir(shelf.folder("suites")) if word and each.startswith(word))
+        ids = names_beginning(shelf.folder("suites"), word)
         found = [ledger for each in ids if (ledger := Ledger(shelf, each)).is_open]
     if len(found) > 1:
         raise UsageError(f"Several suites begin with {name}.", "Give more of the id.")
