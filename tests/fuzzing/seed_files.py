@@ -10,7 +10,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
-from ranon.graphs.tensor_files import save_samples
+from ranon.graphs.sample_files import save_samples
 from ranon.runtimes.tinpu.firmware import Manifest
 from ranon.store.runs import find_run
 from ranon.workflows.bundle import bundle_run

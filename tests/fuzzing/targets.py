@@ -21,7 +21,8 @@ from ranon.files.document import Document
 from ranon.files.elf import read_elf
 from ranon.graphs.inputs import load_inputs
 from ranon.graphs.rules.registry import target_names
-from ranon.graphs.tensor_files import load_expected, load_samples
+from ranon.graphs.sample_files import load_samples
+from ranon.graphs.tensor_files import load_expected
 from ranon.lab.suite_file import SuiteSource
 from ranon.records.errors import UsageError
 from ranon.records.model import TensorSpec

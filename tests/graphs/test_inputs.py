@@ -5,7 +5,8 @@ import pytest
 from onnx import numpy_helper
 
 from ranon.graphs.inputs import load_inputs
-from ranon.graphs.tensor_files import load_expected, load_samples, save_samples
+from ranon.graphs.sample_files import load_samples, save_samples
+from ranon.graphs.tensor_files import load_expected
 from ranon.records.errors import UsageError
 from ranon.records.model import TensorSpec
 from ranon.records.request import make_request

@@ -15,7 +15,6 @@ from ranon.files.eviction import evict
 from ranon.files.home import cache_folder
 from ranon.files.scratch import scratch_folder
 from ranon.graphs.inputs import samples_sha256
-from ranon.graphs.tensor_files import load_samples, save_samples
 from ranon.graphs.tensor_sources import Array
 from ranon.records.errors import UsageError
 from ranon.records.model import Inputs, ModelInfo, Tensors, TensorSpec
@@ -96,6 +95,8 @@ def compute_reference(
     deadline_s: float | None = None,
 ) -> list[Tensors]:
     """Without a `target` to keep the outputs in, nothing is left on disk."""
+    from ranon.graphs.sample_files import load_samples, save_samples
+
     deadline_s = deadline_s or _DEADLINE_S + _DEADLINE_PER_SAMPLE_S * len(inputs.samples)
     with scratch_folder() as scratch:
         feeds, results = Path(scratch, "inputs.npz"), Path(scratch, "outputs.npz")
@@ -131,6 +132,8 @@ def reference_outputs(
     cache_bytes: int = _CACHE_BYTES,
 ) -> list[Tensors]:
     """The outputs for every sample, less the probe if the model refuses that one."""
+    from ranon.graphs.sample_files import load_samples
+
     if model.format != "onnx":
         raise NoReferenceError(f"{model.name} is not an ONNX model, so this host cannot run it.")
     inputs = _fitted(model, inputs)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from ranon.graphs.tensor_files import load_samples, save_samples
+from ranon.graphs.sample_files import load_samples, save_samples
 from ranon.records.model import Tensors
 
 _FATAL_ONLY = 4
