@@ -17,7 +17,6 @@ from ranon.records.model import ModelInfo, TensorSpec
 if TYPE_CHECKING:
     import onnx
 
-__all__ = ["inspect_onnx", "load_onnx", "require_model_file"]
 
 _SUMMARY_VERSION = 2  # Raise it when a summary would come out differently.
 _IR_VERSION_TAG = b"\x08"  # Every exporter writes this field first.

@@ -12,14 +12,14 @@ _INTEGER_OPS = ("QLinear", "QGemm", "QAttention", "ConvInteger", "MatMulInteger"
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantize")
 _KEEPS_VALUES = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Tile", "Transpose"}
 _KEEPS_VALUES |= {"Unsqueeze", "DequantizeLinear"}
-_RANDOM_OPS = {"Bernoulli", "Multinomial"} | {
+RANDOM_OPS = {"Bernoulli", "Multinomial"} | {
     f"Random{a}{b}" for a in ("Normal", "Uniform") for b in ("", "Like")
 }
 _HALVES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 _SINGLES = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 
 
-def _dimension(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:
+def size_of(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:
     # Some exporters write -1 or "?" for a free dimension. Neither is a symbol that ties two together.
     if dimension.HasField("dim_value"):
         return dimension.dim_value if dimension.dim_value >= 0 else None
@@ -36,7 +36,7 @@ def tensor_spec(value: onnx.ValueInfoProto) -> TensorSpec:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
     except KeyError:
         dtype = "unknown"
-    shape = [_dimension(dimension) for dimension in tensor.shape.dim] if tensor.HasField("shape") else None
+    shape = [size_of(dimension) for dimension in tensor.shape.dim] if tensor.HasField("shape") else None
     return TensorSpec(name=value.name, dtype=dtype, shape=shape)
 
 
@@ -78,4 +78,4 @@ def precision_of(model: onnx.ModelProto) -> str:
 
 def random_ops(model: onnx.ModelProto) -> list[str]:
     """The operators that make two runs on the same input differ."""
-    return sorted({node.op_type for node in all_nodes(model) if node.op_type in _RANDOM_OPS})
+    return sorted({node.op_type for node in all_nodes(model) if node.op_type in RANDOM_OPS})

@@ -37,8 +37,4 @@ def are_corners(boxes: Array) -> bool:
     return boxes.dtype.kind == "f" and bool(ordered.sum() >= 0.95 * ordered.size)
 
 
-def floats(values: Array) -> Array:
-    return np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
-
-
 Layout = Callable[[Tensors], Detector | None]

@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from ranon.judge.boxes import Boxes, listed_boxes
-from ranon.judge.detectors import PIXELS_FROM, Detector, Layout, are_corners, are_scores, are_whole, floats
-from ranon.judge.tensor_errors import Array
+from ranon.judge.detectors import PIXELS_FROM, Detector, Layout, are_corners, are_scores, are_whole
+from ranon.judge.tensor_errors import Array, floats
 from ranon.records.model import Tensors
 
 _MOST_ROWS = 1000  # A longer list is one of candidates.

@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 
 from ranon.judge.boxes import Boxes, corners_of, scored_boxes
-from ranon.judge.detectors import PIXELS_FROM, Detector, Layout, are_corners, are_scores, floats
-from ranon.judge.tensor_errors import Array, sums_to_one
+from ranon.judge.detectors import PIXELS_FROM, Detector, Layout, are_corners, are_scores
+from ranon.judge.tensor_errors import Array, floats, sums_to_one
 from ranon.records.model import Tensors
 
 _FEWEST_CANDIDATES = 16

@@ -1,5 +1,7 @@
 """Puts a result together from the evidence and the runtime's reading of it."""
 
+from operator import attrgetter
+
 from ranon.judge import findings
 from ranon.judge.activity import judge_activity
 from ranon.judge.conditions import Surroundings
@@ -116,13 +118,7 @@ def _add_verdict(result: Result, evidence: Evidence, reading: Reading) -> None:
 
 
 def _unknowns(result: Result) -> dict[str, str]:
-    def value_at(path: str) -> object:
-        value: object = result
-        for name in path.split("."):
-            value = getattr(value, name)
-        return value
-
-    unknown = {path: why for path, why in _WHY_UNKNOWN.items() if value_at(path) is None}
+    unknown = {path: why for path, why in _WHY_UNKNOWN.items() if attrgetter(path)(result) is None}
     if result.status != "ok":
         return dict.fromkeys(["verdict", *unknown], "The run did not finish.")
     if result.board.bridge:

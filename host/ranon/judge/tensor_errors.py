@@ -35,6 +35,10 @@ def is_numeric(array: Array) -> bool:
     return array.dtype.kind in "biuf"
 
 
+def floats(values: Array) -> Array:
+    return np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
+
+
 def peak(values: Array) -> float:
     return float(np.abs(values).max(initial=0))
 
@@ -194,9 +198,7 @@ def swapped_axes(actual: Array, expected: Array, limit: float) -> bool:
     shape = long_axes(expected)
     if actual.size != expected.size or not 1 < len(shape) <= _MAX_PERMUTED_RANK:
         return False
-    ours, theirs = (
-        np.nan_to_num(side.astype(np.float64), posinf=0, neginf=0).ravel() for side in (actual, expected)
-    )
+    ours, theirs = floats(actual).ravel(), floats(expected).ravel()
     allowed = limit * length(theirs - theirs.mean()) if theirs.size else 0
     for order in list(itertools.permutations(range(len(shape))))[1:]:
         stored = [shape[axis] for axis in order]

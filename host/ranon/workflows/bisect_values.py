@@ -9,8 +9,10 @@ import numpy as np
 from ranon.graphs.cut import Cut, cut_out, make_piece
 from ranon.graphs.cut_steps import Step
 from ranon.graphs.cut_variants import name_apart, rounded_to_half, side_by_side
+from ranon.graphs.onnx_walk import graphs_of
 from ranon.graphs.reference import NoReferenceError
 from ranon.graphs.rules.graph import Tensor
+from ranon.judge.tensor_errors import peak
 from ranon.judge.tolerances import tolerance_for
 from ranon.records.model import Tensors
 from ranon.records.outputs import Outputs
@@ -56,7 +58,7 @@ def _cuts(trials: Trials, steps: Sequence[Step]) -> dict[Step, Cut]:
         step: cut
         for step, cut in cuts.items()
         if cut.inputs and cut.outputs and not any(tensor.name in sparse for tensor in cut.constants)
-        if not any(a.HasField("g") or a.graphs for node in cut.nodes for a in node.proto.attribute)
+        if not any(graphs_of(a) for node in cut.nodes for a in node.proto.attribute)
     }
 
 
@@ -134,10 +136,12 @@ def overflow(trials: Trials, chosen: Sequence[Step]) -> tuple[str, float] | None
         return None
     stored = {t.name: trials.steps.graph.constants.value(t) for t in tensors if t.constant}
     for name, array in [*(item for sample in samples for item in sample.items()), *stored.items()]:
-        if array is not None and array.dtype.kind == "f":
-            peak = float(np.abs(array[np.isfinite(array)]).max(initial=0))
-            if peak > HALF_MAX:
-                return name, peak
+        if (
+            array is not None
+            and array.dtype.kind == "f"
+            and (largest := peak(array[np.isfinite(array)])) > HALF_MAX
+        ):
+            return name, largest
     return None
 
 

@@ -46,6 +46,14 @@ def test_a_computed_shape_is_folded_and_is_no_layer(tmp_path, shapes, expected):
     assert list(graph.layers)[1].before().name == "flat"
 
 
+@pytest.mark.parametrize("free", [-1, "-1", "None"])
+def test_a_free_size_that_an_exporter_spelt_out_is_no_symbol(tmp_path, free):
+    nodes = [node("VendorsOwn", ["x"], "y")]
+    path = save_model(tmp_path / "m.onnx", nodes, [tensor("x", [free, 4])], [tensor("y", [free, "n", 0])])
+    graph = load_graph(path)
+    assert (graph.inputs[0].shape, graph.outputs[0].shape) == (("?", 4), ("?", "n", 0))
+
+
 def test_parameters_are_read_from_external_data(tmp_path):
     external = {"save_as_external_data": True, "size_threshold": 0, "location": "weights.bin"}
     nodes = [node("Reshape", ["x", "target"], "y")]

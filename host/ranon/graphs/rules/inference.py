@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx
 from onnx import helper, numpy_helper
 
-from ranon.graphs.onnx_summary import input_specs
+from ranon.graphs.onnx_summary import RANDOM_OPS, input_specs, size_of
 from ranon.graphs.onnx_walk import all_nodes, graphs_of
 from ranon.graphs.rules.folding import Constants
 from ranon.graphs.rules.graph import PASS_THROUGH_OPS, Graph, Node, Shape, Tensor
@@ -19,9 +19,6 @@ from ranon.graphs.shapes import apply_shape_flags
 from ranon.records.errors import UsageError
 
 _LARGEST_PARAMETER = 128  # Shapes, axes, pads and scales have at most this many elements.
-_RANDOM_OPS = frozenset(
-    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
-)
 _REEXPORT = "Export the model again."
 
 
@@ -86,10 +83,7 @@ def _dtype(code: int) -> str | None:
 def _shape(kind: onnx.TypeProto) -> Shape | None:
     if not kind.tensor_type.HasField("shape"):
         return None
-    return tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"
-        for dim in kind.tensor_type.shape.dim
-    )
+    return tuple("?" if size is None else size for size in map(size_of, kind.tensor_type.shape.dim))
 
 
 def _require_text(model: onnx.ModelProto) -> None:
@@ -199,7 +193,7 @@ class _Builder:
 
     def fold(self, node: Node) -> None:
         measures = node.op in ("Shape", "Size") and node.has_input(0)
-        pure = node.op == node.proto.op_type and node.op not in _RANDOM_OPS and not any(_bodies(node.proto))
+        pure = node.op == node.proto.op_type and node.op not in RANDOM_OPS and not any(_bodies(node.proto))
         known = node.input().static if measures else all(tensor.constant for tensor in node.reads)
         if pure and known and (node.reads or node.op == "Constant") and onnx.defs.has(node.op):
             node.folded = True
