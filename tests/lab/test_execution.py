@@ -7,6 +7,7 @@ import pytest
 from ranon.board.inventory import make_spec
 from ranon.board.inventory_edits import add_board
 from ranon.lab import execution, station
+from ranon.lab.baseline import earlier_suite
 from ranon.lab.plan import Baseline, attempt_at
 from ranon.lab.suite_file import SuiteSource
 from ranon.records.request import make_request
@@ -63,16 +64,16 @@ def test_a_part_of_the_boards_is_no_baseline_for_them_all():
     whole, part, tonight = (store_suite(store_run(), day=day) for day in range(3))
     part.select = ["rack=b"]
     save_suite(part)
-    assert execution.earlier_suite(tonight, Baseline(against="last")).id == whole.id
+    assert earlier_suite(tonight, Baseline(against="last")).id == whole.id
     tonight.select = ["rack=b"]
-    assert execution.earlier_suite(tonight, Baseline(against="last")).id == part.id
+    assert earlier_suite(tonight, Baseline(against="last")).id == part.id
 
 
 @pytest.mark.parametrize("mark", ["", "suite:", " Suite:"])
 def test_a_baseline_is_named_as_any_suite_is(mark):
     named, last, tonight = (store_suite(store_run(), day=day) for day in range(3))
-    assert execution.earlier_suite(tonight, Baseline(against=f"{mark}last")).id == last.id
-    assert execution.earlier_suite(tonight, Baseline(against=f"{mark}{named.id}")).id == named.id
+    assert earlier_suite(tonight, Baseline(against=f"{mark}last")).id == last.id
+    assert earlier_suite(tonight, Baseline(against=f"{mark}{named.id}")).id == named.id
 
 
 @pytest.mark.parametrize(

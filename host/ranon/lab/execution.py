@@ -1,20 +1,16 @@
-"""A suite's stored record: a new one, the rest of an interrupted one, or the look of one that is not run."""
+"""A suite's stored record: a new one, or the rest of an interrupted one."""
 
 import contextlib
 import fcntl
 from collections.abc import Iterator, Mapping, Sequence
 
-from ranon.lab.plan import Baseline, Plan, attempt_at, cells_of, selection
-from ranon.lab.station import outcome_of, why_unsuited
-from ranon.records.board import BoardSpec
-from ranon.records.errors import RanonError, UsageError
-from ranon.records.observer import Observer
-from ranon.records.suite import Cell, Suite
+from ranon.lab.plan import Plan, attempt_at, cells_of, selection
+from ranon.lab.station import outcome_of
+from ranon.records.errors import UsageError
+from ranon.records.suite import Suite
 from ranon.stages.bench import timestamp
-from ranon.stages.connection import Connection, attachment_for
-from ranon.stages.model import inspect_model
 from ranon.store.runs import is_stored, load_result, new_run_id, run_folder
-from ranon.store.suites import find_suite, list_suites, load_suite, suite_folder
+from ranon.store.suites import list_suites, suite_folder
 
 Targets = Mapping[str, Sequence[str]]
 
@@ -79,35 +75,3 @@ def sole_runner(suite_id: str) -> Iterator[None]:
                 f"The suite {suite_id} is still running.", "Let it end, or stop it first."
             ) from None
         yield
-
-
-def mark_impossible(cells: list[Cell], plan: Plan, targets: Targets, specs: Mapping[str, BoardSpec]) -> None:
-    """For a dry run, which asks only the boards that are on this host."""
-    reports = {}
-    for name, spec in specs.items():
-        if attachment_for(spec).address == "local":
-            with contextlib.suppress(RanonError), Connection(name, spec, Observer()) as board:
-                reports[name] = board.report
-    for cell in cells:
-        if cell.state == "pending" and reports.keys() >= set(targets[cell.target]):
-            request = plan.tasks[cell.index // len(targets)].request
-            model = inspect_model(request.model)
-            reasons = [why_unsuited(request, model, reports[name]) for name in targets[cell.target]]
-            if all(reasons):
-                cell.state, cell.reason = "skipped", reasons[0]
-
-
-def is_forerunner(other: Suite, suite: Suite) -> bool:
-    is_earlier = other.name == suite.name and other.created < suite.created
-    # The cells that a part lacks would count as new, and pass any gate.
-    covers = set(other.select) <= set(suite.select)
-    return is_earlier and covers and bool(other.finished) and any(cell.run for cell in other.cells)
-
-
-def earlier_suite(suite: Suite, baseline: Baseline) -> Suite | None:
-    """`last` is the newest finished suite of the same name that began before this one."""
-    if not baseline.is_wanted:
-        return None
-    if baseline.against and not baseline.is_last:
-        return load_suite(find_suite(baseline.against))
-    return next((other for other in list_suites() if is_forerunner(other, suite)), None)

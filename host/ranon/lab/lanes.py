@@ -132,7 +132,7 @@ class Lanes:
                 save_run,
             )
             self._settle(cell, board, outcome, began)
-            if outcome.kind in ("fault", "unreachable"):
+            if outcome.is_lab_fault:
                 return True
             voice.succeeded()
             if outcome.kind == "busy":  # Lets another board have the cell, and the seat.
@@ -151,7 +151,7 @@ class Lanes:
                 note_quarantine(board, f"Suite {self._suite.id} gave up on it: {why}")
             elif outcome.run:
                 lift_quarantine(board)
-            will_retry = outcome.kind in ("fault", "unreachable") and cell.state == "pending"
+            will_retry = outcome.is_lab_fault and cell.state == "pending"
         if will_retry:
             self._voices[board].notice(
                 f"Lab fault on {board}; the cell will be tried again. {outcome.reason}"

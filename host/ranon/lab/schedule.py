@@ -26,6 +26,10 @@ class Outcome(Record):
     state: CellState = "pending"
     run: str | None = None
 
+    @property
+    def is_lab_fault(self) -> bool:
+        return self.kind in ("fault", "unreachable")
+
 
 class Standing(Record):
     """What a suite has learnt of its boards."""

@@ -77,7 +77,7 @@ class Station:
             self._attempt = None
         if self._stopped and outcome.kind != "done":
             return Outcome(kind="stopped")
-        if outcome.kind in ("fault", "unreachable"):
+        if outcome.is_lab_fault:
             self.close()
         return outcome
 

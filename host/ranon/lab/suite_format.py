@@ -4,7 +4,6 @@ import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
-    AliasChoices,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -16,7 +15,7 @@ from pydantic import (
 )
 
 from ranon.lab.gates import Gates
-from ranon.lab.spelling import EITHER_DASH, spellings
+from ranon.lab.spelling import EITHER_DASH, aliases_of, spellings
 from ranon.records.base import UserRecord
 from ranon.records.board import BOARD_OPTIONS, BoardSpec
 from ranon.records.request import Device, Precision, RunRequest, Seconds
@@ -38,8 +37,7 @@ def _borrowed(source: type[BaseModel], names: tuple[str, ...]) -> Any:
     fields: dict[str, Any] = {}
     for name in names:
         field = source.model_fields[name]
-        aliases = field.validation_alias.choices if isinstance(field.validation_alias, AliasChoices) else []
-        alias = spellings(name, *map(str, aliases))
+        alias = spellings(name, *aliases_of(field))
         fields[name] = (field.rebuild_annotation(), Field(field.default, validation_alias=alias))
     return create_model(f"{source.__name__}Keys", __base__=_Section, **fields)
 

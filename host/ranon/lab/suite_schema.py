@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from pydantic import AliasChoices
-
 from ranon.lab.gates import Gates
+from ranon.lab.spelling import aliases_of
 from ranon.lab.suite_format import BoardEntry, ModelEntry, SuiteFile, SuiteGates
 
 Schema = dict[str, Any]
@@ -51,11 +50,9 @@ def suite_schema() -> Schema:
         keys = section["properties"]
         for name, field in model.model_fields.items():
             keys[name] = {"type": ["string", "number"]} if name in _WITH_UNITS else _loosened(keys[name])
-            aliases = (
-                field.validation_alias.choices if isinstance(field.validation_alias, AliasChoices) else []
-            )
+            aliases = [alias for alias in aliases_of(field) if alias != name]
             place = "#" if section is schema else f"#/$defs/{model.__name__}"
-            keys |= {alias: {"$ref": f"{place}/properties/{name}"} for alias in aliases if alias != name}
+            keys |= {alias: {"$ref": f"{place}/properties/{name}"} for alias in aliases}
     del parts["ModelEntry"]["required"]
     parts["ModelEntry"]["anyOf"] = [{"required": [key]} for key in ("path", "model", "file")]
     for entry in ("ModelEntry", "BoardEntry"):

@@ -41,6 +41,8 @@ def command(
     """Run every model in the YAML FILE on its boards, devices and precisions, and apply its gates."""
     from ranon.cli.selection import chosen_boards
     from ranon.lab import execution
+    from ranon.lab.baseline import earlier_suite
+    from ranon.lab.dry_run import mark_impossible
     from ranon.lab.lanes import Lanes
     from ranon.lab.plan import Baseline, narrowed
     from ranon.lab.suite_file import SuiteSource
@@ -57,9 +59,9 @@ def command(
         click.echo("This file has not been run here yet, so it starts from the beginning.", err=True)
     suite = execution.resumed(last, plan, targets) if last else execution.new_suite(plan, targets, select)
     baseline = plan.baseline.overridden(against, max_slowdown)
-    earlier = execution.earlier_suite(suite, baseline)
+    earlier = earlier_suite(suite, baseline)
     if dry_run:
-        execution.mark_impossible(suite.cells, plan, targets, specs)
+        mark_impossible(suite.cells, plan, targets, specs)
         return suites.preview(suite, as_json=as_json)
     suites.collect_garbage_often()
     with execution.sole_runner(suite.id), Terminal() as terminal:

@@ -107,7 +107,7 @@ class Campaign:
             rest_s = 0.0
             if board in schedule.standing.quarantined:
                 await self._quarantine(board)
-            elif report.outcome.kind in ("fault", "unreachable"):
+            elif report.outcome.is_lab_fault:
                 rest_s, host_turn = schedule.rest_s(board), host_turn + 1
             # Whatever else is waiting, one poll a board, and ever more seldom.
             if report.outcome.kind == "busy":

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from temporalio import client as temporal
 from temporalio.service import RPCError, RPCStatusCode
 
-from ranon.lab.execution import earlier_suite, is_forerunner
+from ranon.lab.baseline import earlier_suite, is_forerunner
 from ranon.lab.plan import Baseline, Plan
 from ranon.lab.suite_file import SuiteSource
 from ranon.lab.temporal.activities import opening_for
