@@ -35,7 +35,7 @@ def requests_for(options: Mapping[str, Any]) -> list[RunRequest]:
     ]
 
 
-def never_ran(board: Connection, request: RunRequest, subject: Subject, error: RanonError) -> Result:
+def _never_ran(board: Connection, request: RunRequest, subject: Subject, error: RanonError) -> Result:
     return Result(
         id=new_run_id(),
         created=timestamp(),
@@ -48,6 +48,16 @@ def never_ran(board: Connection, request: RunRequest, subject: Subject, error: R
         findings=[failure_finding(error)],
         unknown={"verdict": "The run could not be made, and is not stored."},
     )
+
+
+def run_among_others(board: Connection, request: RunRequest, subject: Subject) -> Result:
+    """An error is a failed result and stops none of the others, unless the link is lost."""
+    try:
+        return pipeline.run(board, request, subject)
+    except LinkError:
+        raise
+    except RanonError as error:
+        return _never_ran(board, request, subject, error)
 
 
 def _note_if_slower(result: Result, others: Sequence[Result]) -> None:
@@ -63,7 +73,7 @@ def _note_if_slower(result: Result, others: Sequence[Result]) -> None:
 
 
 def run_each(board: Connection, requests: Sequence[RunRequest], subject: Subject) -> Iterator[Result]:
-    """In the order asked for. Among several runs, an error is a failed result and stops none of the others."""
+    """In the order asked for."""
     if len(requests) == 1:
         yield pipeline.run(board, requests[0], subject)
         return
@@ -72,12 +82,7 @@ def run_each(board: Connection, requests: Sequence[RunRequest], subject: Subject
     with board.lease(subject.model.name):
         # The CPU goes first, so that each accelerator's result can say how it compares.
         for index in sorted(range(len(requests)), key=lambda index: requests[index].device != "cpu"):
-            try:
-                done[index] = pipeline.run(board, requests[index], subject)
-            except LinkError:
-                raise
-            except RanonError as error:
-                done[index] = never_ran(board, requests[index], subject, error)
+            done[index] = run_among_others(board, requests[index], subject)
             _note_if_slower(done[index], list(done.values()))
             while given in done:
                 yield done[given]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ranon import pipeline
-from ranon.records.errors import LinkError, RanonError, UsageError
+from ranon.records.errors import UsageError
 from ranon.records.request import RunRequest, make_request
 from ranon.records.result import Result
 from ranon.runtimes.snpe.bench_config import Benchmark
@@ -21,7 +21,7 @@ from ranon.stages.bench import BoardBench
 from ranon.stages.connection import Connection
 from ranon.stages.model import Subject
 from ranon.store.runs import draft, find_run, is_stored, load_evidence
-from ranon.workflows.run_each import never_ran
+from ranon.workflows.run_each import run_among_others
 from ranon.workflows.snpe_bench_plan import Plan
 from ranon.workflows.snpe_bench_results import ResultFolder
 
@@ -107,13 +107,7 @@ def run_benchmarks(board: Connection, plan: Plan, folder: ResultFolder) -> Itera
         for number, benchmark in enumerate(plan.benchmarks):
             time.sleep(plan.flags.sleep if number else 0)
             compared = None if benchmark.flavour == _PLAIN_CPU.flavour else expected
-            request = request_of(plan, benchmark, options, expected=compared)
-            try:
-                result = pipeline.run(board, request, subject)
-            except LinkError:
-                raise
-            except RanonError as error:
-                result = never_ran(board, request, subject, error)
+            result = run_among_others(board, request_of(plan, benchmark, options, expected=compared), subject)
             folder.add(
                 benchmark, result, load_evidence(find_run(result.id)) if is_stored(result.id) else None
             )

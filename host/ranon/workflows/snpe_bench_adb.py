@@ -1,10 +1,11 @@
-"""snpe_bench.py's ways of finding devices: -r for the adb server's machine, and -a for all that it lists."""
+"""snpe_bench.py's ways of finding devices: by name, -r for the adb server's machine, -a for all that it lists."""
 
 import contextlib
 import os
 import re
 from collections.abc import Iterator
 
+from ranon.board.inventory import load_inventory
 from ranon.records.errors import LabError, LinkError
 from ranon.records.observer import Observer
 from ranon.transports.adb.protocol import ADB_FAULTS, ask
@@ -63,3 +64,9 @@ def connected_serials(via: str | None, observer: Observer) -> list[str]:
         f"adb lists no device that is ready{f': {others}' if others else ''}.",
         "Check the cable, and `adb devices`.",
     )
+
+
+def board_of(device: str) -> str:
+    """A device is one of ranon's boards where it can be, and otherwise an adb serial."""
+    is_board = "://" in device or device.lower() == "local" or device in load_inventory()
+    return device if is_board else f"adb://{device}"

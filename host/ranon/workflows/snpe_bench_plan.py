@@ -4,7 +4,6 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from ranon.board.inventory import load_inventory
 from ranon.files.text import read_text
 from ranon.graphs.model_file import require_model_file
 from ranon.graphs.onnx_file import inspect_onnx
@@ -120,9 +119,3 @@ def make_plan(flags: Flags, observer: Observer) -> Plan:
     return Plan(
         flags, config, benchmarks, sdk, dlc, udo, info, listed, *load_list(config, listed, info, source)
     )
-
-
-def board_of(device: str) -> str:
-    """A device is one of ranon's boards where it can be, and otherwise an adb serial."""
-    is_board = "://" in device or device.lower() == "local" or device in load_inventory()
-    return device if is_board else f"adb://{device}"

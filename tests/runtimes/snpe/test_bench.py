@@ -14,8 +14,8 @@ from ranon.records.errors import UsageError
 from ranon.records.observer import Observer
 from ranon.runtimes.snpe.diagview import read_diagview
 from ranon.workflows.snpe_bench import request_of
-from ranon.workflows.snpe_bench_adb import adb_server_on, connected_serials
-from ranon.workflows.snpe_bench_plan import Flags, board_of, make_plan
+from ranon.workflows.snpe_bench_adb import adb_server_on, board_of, connected_serials
+from ranon.workflows.snpe_bench_plan import Flags, make_plan
 from ranon.workflows.snpe_bench_results import _timing_rows
 from tests.standins.snpe.sdk import NATIVE, depth_net, image_net, make_dlc
 from tests.support.cli import ranon

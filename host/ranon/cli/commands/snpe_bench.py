@@ -132,8 +132,8 @@ def command(state: dict[str, bool], /, dry_run: bool, debug_too: bool, as_json: 
     """
     from ranon.cli.terminal import Terminal, connected
     from ranon.workflows.snpe_bench import request_of
-    from ranon.workflows.snpe_bench_adb import adb_server_on, connected_serials
-    from ranon.workflows.snpe_bench_plan import Flags, board_of, make_plan
+    from ranon.workflows.snpe_bench_adb import adb_server_on, board_of, connected_serials
+    from ranon.workflows.snpe_bench_plan import Flags, make_plan
 
     state["debug"] |= debug_too
     board_options, statuses = shared.take_board_options(options), []
