@@ -1,7 +1,9 @@
-"""What a sampled channel says of one window."""
+"""What a sampled channel says of one window, and of the time between two readings."""
 
 import bisect
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from ranon.records.result import Spread
 from ranon.records.sensor import CUMULATIVE, Channel, Series, Window
@@ -101,3 +103,14 @@ def readings(series: Series, window: Window) -> list[float]:
 
 def spread(series: Series, window: Window) -> Spread | None:
     return digest(series, window).spread()
+
+
+def stretches(series: Series) -> Iterator[tuple[float, float, float | None]]:
+    """From each reading to the next: a gauge's value, or a counter's rate."""
+    for (start, first), (end, second) in pairwise(zip(series.times, series.values, strict=True)):
+        if series.channel.quantity not in CUMULATIVE:
+            yield start, end, first
+        elif first is None or second is None or second < first:
+            yield start, end, None
+        elif end > start:
+            yield start, end, (second - first) / (end - start)

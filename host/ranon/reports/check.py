@@ -10,9 +10,9 @@ from rich.text import Text
 from ranon.records.check import Check, CheckSettings, LayerProblem, RuleInfo, RuleList
 from ranon.records.printable import printable
 from ranon.records.units import counted, format_bytes
+from ranon.reports.parts import word
 
 _LAYERS_SHOWN = 5
-_COLOURS = {"full": "green", "partial": "yellow", "none": "red", "unproven": "yellow"}
 _HEADINGS = {
     "fatal": ("Will not load", "red"),
     "fallback": ("Not offloaded", "yellow"),
@@ -22,7 +22,7 @@ _HEADINGS = {
     "caution": ("Caution", "cyan"),
 }
 # Findings that only repeat what the problems say.
-_SHOWN_AS_PROBLEMS = {"layer-fallback", "layer-not-known", "rule-disputed", "rule-caution"}
+_SHOWN_AS_PROBLEMS = {"layer-fallback", "layer-not-known", "rule-disputed", "rule-caution", "will-not-load"}
 
 
 def _indented(text: str, style: str = "") -> Padding:
@@ -69,7 +69,7 @@ def check_text(check: Check, every_layer: bool = False) -> Iterator[RenderableTy
     yield printable(f"{check.model} for {_settings(check)}")
     yield Text.assemble(
         "Prediction: ",
-        (check.prediction, f"bold {_COLOURS[check.prediction]}"),
+        word(check.prediction),
         (" (from rules; only a run is evidence)", "dim"),
     )
     yield (
@@ -89,7 +89,7 @@ def check_text(check: Check, every_layer: bool = False) -> Iterator[RenderableTy
         yield from _problem_group(problems, rules.get(rule_id or ""), every_layer)
 
     for finding in check.findings:
-        repeats = finding.code in _SHOWN_AS_PROBLEMS or finding.code == "will-not-load"
+        repeats = finding.code in _SHOWN_AS_PROBLEMS
         about_a_rule = any(rule.text in finding.message for rule in check.rules)
         if not (repeats and (about_a_rule or finding.code == "layer-not-known")):
             yield ""

@@ -17,7 +17,6 @@ _SPEEDS = {
     "too-noisy": ("TOO NOISY TO TELL", "yellow"),
     "unknown": ("SPEED NOT COMPARED", "yellow"),
 }
-_GATES = {"passed": "green", "failed": "red", "unproven": "yellow"}
 
 
 def _speed_sentence(comparison: Comparison) -> str:
@@ -54,7 +53,7 @@ def _side(side: Compared) -> Text:
 
 
 def _gate(gate: Gate, reason: str | None) -> Text:
-    return Text.assemble((gate, f"bold {_GATES[gate]}"), printable(f": {reason}" if reason else ""))
+    return Text.assemble(parts.word(gate), printable(f": {reason}" if reason else ""))
 
 
 def describe_comparison(comparison: Comparison) -> list[RenderableType]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from ranon.records.comparison import CellComparison
 from ranon.records.result import Result
 from ranon.records.suite import Cell, CellState, Suite, state_for
-from ranon.records.units import counted, format_ms
+from ranon.records.units import counted
+from ranon.reports.parts import typical_latency
 
 # Those that need attention come first.
 STATES: dict[CellState, str] = {
@@ -58,10 +59,7 @@ class Entry:
 
     @property
     def latency(self) -> str | None:
-        if not self.result:
-            return None
-        median, mean = self.result.latency_ms.median, self.result.latency_ms.mean
-        return format_ms(median) if median else f"{format_ms(mean)} (average)" if mean else None
+        return typical_latency(self.result.latency_ms) if self.result else None
 
     @property
     def needs_attention(self) -> bool:

@@ -90,3 +90,14 @@ def glance(view: BoardView) -> Glance:
         power_is_whole=supply_w is not None,
         temperature_c=max(_values(view, "temperature"), default=None),
     )
+
+
+def board_figures(now: Glance) -> list[tuple[str, str, float | None, float | None]]:
+    """Each with its text, its level and the top of its scale."""
+    return [
+        ("CPU", format_reading("load", now.cpu), now.cpu, 1.0),
+        ("Memory", format_reading("load", now.memory), now.memory, 1.0),
+        ("Power", now.power_text, now.power_w, None),
+        ("Temp", format_reading("temperature", now.temperature_c), now.temperature_c, 100.0),
+        ("CPU clock", format_reading("clock", now.cpu_clock_hz), now.cpu_clock_hz, None),
+    ]

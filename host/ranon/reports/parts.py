@@ -8,18 +8,18 @@ from rich.text import Text
 
 from ranon.records.finding import Finding
 from ranon.records.outputs import Outputs, TensorCheck
-from ranon.records.placement import Placement
+from ranon.records.placement import Layer, Placement
 from ranon.records.printable import printable
 from ranon.records.result import Activity, Histogram, Latency
 from ranon.records.units import counted, format_ms
 
 COLOURS = {
-    **dict.fromkeys(("full", "cpu", "match"), "green"),
+    **dict.fromkeys(("full", "cpu", "match", "passed"), "green"),
     **dict.fromkeys(("partial", "unproven", "unchecked", "warning"), "yellow"),
-    **dict.fromkeys(("none", "mismatch", "failed", "timeout", "cancelled", "error"), "red"),
+    **dict.fromkeys(("none", "mismatch", "failed", "timeout", "cancelled", "error", "fault"), "red"),
     "note": "cyan",
 }
-_BARS = "▁▂▃▄▅▆▇█"
+BARS = "▁▂▃▄▅▆▇█"
 _TENSORS_SHOWN = 4
 Lines = Sequence[str | Text]
 
@@ -60,13 +60,23 @@ def findings_block(findings: Iterable[Finding]) -> list[RenderableType]:
 
 def _sparkline(histogram: Histogram) -> Text:
     tallest = max(histogram.counts, default=0) or 1
-    bars = "".join(_BARS[(count * len(_BARS) - 1) // tallest] if count else " " for count in histogram.counts)
+    bars = "".join(BARS[(count * len(BARS) - 1) // tallest] if count else " " for count in histogram.counts)
     above = f", and {histogram.above:,} slower" if histogram.above else ""
     return Text.assemble(
         (f"{format_ms(histogram.low)} ", "dim"),
         (bars, "cyan"),
         (f" {format_ms(histogram.high)}{above}", "dim"),
     )
+
+
+def typical_latency(latency: Latency) -> str | None:
+    if latency.median:
+        return format_ms(latency.median)
+    return f"{format_ms(latency.mean)} (average)" if latency.mean else None
+
+
+def layer_cost(layer: Layer) -> str | None:
+    return f"{layer.cycles:,} cycles" if layer.cycles else format_ms(layer.time_ms) if layer.time_ms else None
 
 
 def latency_lines(latency: Latency) -> Lines:

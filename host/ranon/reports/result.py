@@ -116,9 +116,7 @@ def describe_layers(result: Result) -> RenderableType:
             "Op": layer.op,
             "Device": layer.device,
             "Role": layer.role.replace("_", " "),
-            "Time": f"{layer.cycles:,} cycles"
-            if layer.cycles
-            else layer.time_ms and format_ms(layer.time_ms),
+            "Time": parts.layer_cost(layer) or layer.time_ms,
         }
         for layer in result.layers or []
     ]
@@ -128,12 +126,11 @@ def describe_layers(result: Result) -> RenderableType:
 
 
 def _summary(result: Result) -> dict[str, object]:
-    state, latency = result.verdict or result.status, result.latency_ms
-    average = f"{format_ms(latency.mean)} (average)" if latency.mean else None
+    state = result.verdict or result.status
     return {
         "Device": " ".join(filter(None, [result.device, result.precision])) or None,
         "Verdict": parts.word(state, f"{state} (simulated)" if result.simulated else state),
-        "Median": format_ms(latency.median) if latency.median else average,
+        "Median": parts.typical_latency(result.latency_ms),
         "Outputs": parts.word(result.outputs.status),
     }
 

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+from collections.abc import Iterable, Sequence
 
 from ranon.records.printable import printable
 from ranon.reports.contents import Contents, Entry
@@ -45,8 +46,14 @@ _FORMULA = re.compile(r'(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])')
 _BYTE_ORDER_MARK = "\ufeff"
 
 
-def never_a_formula(value: object) -> object:
+def _never_a_formula(value: object) -> object:
     return _FORMULA.sub(r"\1'", printable(value)) if isinstance(value, str) else value
+
+
+def csv_rows(rows: Iterable[Sequence[object]], line_end: str = "\n") -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator=line_end).writerows(map(_never_a_formula, row) for row in rows)
+    return text.getvalue()
 
 
 def _cell(value: object) -> object:
@@ -54,7 +61,7 @@ def _cell(value: object) -> object:
         return str(value).lower()
     if isinstance(value, float):
         return float(f"{value:.9g}") if math.isfinite(value) else None
-    return never_a_formula(value)
+    return value
 
 
 def _value(entry: Entry, path: str) -> object:
@@ -65,10 +72,8 @@ def _value(entry: Entry, path: str) -> object:
 
 
 def csv_text(contents: Contents) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow([*_COLUMNS, "findings"])
+    rows: list[Sequence[object]] = [[*_COLUMNS, "findings"]]
     for entry in contents.entries:
         codes = dict.fromkeys(finding.code for finding in entry.result.findings) if entry.result else {}
-        writer.writerow(map(_cell, [*(_value(entry, path) for path in _COLUMNS.values()), " ".join(codes)]))
-    return _BYTE_ORDER_MARK + text.getvalue()
+        rows.append([*(_cell(_value(entry, path)) for path in _COLUMNS.values()), " ".join(codes)])
+    return _BYTE_ORDER_MARK + csv_rows(rows, "\r\n")

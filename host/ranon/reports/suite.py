@@ -12,12 +12,6 @@ from ranon.records.suite import Cell, Suite
 from ranon.records.units import counted, format_ms
 from ranon.reports import parts
 
-_COLOURED_AS = {"passed": "full", "fault": "error"}
-
-
-def _state(cell: Cell) -> Text:
-    return parts.word(_COLOURED_AS.get(cell.state, cell.state), cell.state)
-
 
 def cell_record(suite: Suite, cell: Cell, result: Result | None) -> dict[str, Any]:
     """The run's result where there is one, and otherwise the keys of a result that say which cell it is."""
@@ -45,7 +39,7 @@ def _row(cell: Cell, result: Result | None, *, with_runs: bool) -> dict[str, obj
         "Board": cell.board or cell.target,
         "Device": cell.device or (result.device if result else "default"),
         "Precision": cell.precision or (result.precision if result else "default"),
-        "State": _state(cell),
+        "State": parts.word(cell.state),
     }
     if result and result.precision and cell.precision not in (None, result.precision):
         row["Precision"] = f"{cell.precision} (ran in {result.precision})"
@@ -75,7 +69,9 @@ def describe_reasons(listed: list[Cell]) -> list[RenderableType]:
     reasons: list[RenderableType] = [""] if alike else []
     for (_, reason), cells in alike.items():
         more = f" and {len(cells) - 1:,} more" if len(cells) > 1 else ""
-        reasons.append(Text.assemble(_state(cells[0]), printable(f" {cells[0].label}{more}: {reason}")))
+        reasons.append(
+            Text.assemble(parts.word(cells[0].state), printable(f" {cells[0].label}{more}: {reason}"))
+        )
     return reasons
 
 

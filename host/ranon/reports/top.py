@@ -11,9 +11,9 @@ from ranon.records.printable import printable
 from ranon.records.status import BoardStatus
 from ranon.records.units import counted
 from ranon.records.watch import BoardView
-from ranon.reports.glance import UNKNOWN, Glance, format_reading, glance
+from ranon.reports.glance import UNKNOWN, Glance, board_figures, format_reading, glance
+from ranon.reports.parts import BARS
 
-_BARS = "▁▂▃▄▅▆▇█"
 _NO_READING = "·"
 _SIMULATED = "*"
 _KEPT = 300
@@ -34,7 +34,7 @@ class History:
         levels = {("device", name): device.level for name, device in now.devices.items()}
         if levels:
             levels["board", _BUSIEST] = max((x for x in levels.values() if x is not None), default=None)
-        levels |= {("board", name): level for name, _, level, _ in _board_figures(now)}
+        levels |= {("board", name): level for name, _, level, _ in board_figures(now)}
         levels |= {("sensor", name): x for name, x in (view.sample.readings if view.sample else {}).items()}
         for key, level in levels.items():
             self._levels[key].append(level)
@@ -56,9 +56,9 @@ def sparkline(levels: Levels, width: int, top: float | None = 1.0) -> Text:
         if level is None:
             line.append(_NO_READING, "dim")
         elif level <= 0:
-            line.append(_BARS[0], "dim")
+            line.append(BARS[0], "dim")
         else:
-            line.append(_BARS[max(1, min(len(_BARS) - 1, round(level / top * (len(_BARS) - 1))))], "cyan")
+            line.append(BARS[max(1, min(len(BARS) - 1, round(level / top * (len(BARS) - 1))))], "cyan")
     return line
 
 
@@ -154,17 +154,6 @@ def fleet_line(views: Sequence[BoardView], now: float) -> Text:
     return line
 
 
-def _board_figures(now: Glance) -> list[tuple[str, str, float | None, float | None]]:
-    """Each with its text, its level and the top of its scale."""
-    return [
-        ("CPU", format_reading("load", now.cpu), now.cpu, 1.0),
-        ("Memory", format_reading("load", now.memory), now.memory, 1.0),
-        ("Power", now.power_text, now.power_w, None),
-        ("Temp", format_reading("temperature", now.temperature_c), now.temperature_c, 100.0),
-        ("CPU clock", format_reading("clock", now.cpu_clock_hz), now.cpu_clock_hz, None),
-    ]
-
-
 def _state_line(view: BoardView, now: float) -> Text:
     if not view.is_fresh(now):
         return Text(printable(f"{_absence(view, now)}. {view.error or ''}".rstrip(". ") + "."), "red")
@@ -190,7 +179,7 @@ def board_detail(
         (("device", name), device.text, 1.0, device.reason) for name, device in seen.devices.items()
     ]
     lines += [
-        (("board", name), x, top, None) for name, x, level, top in _board_figures(seen) if level is not None
+        (("board", name), x, top, None) for name, x, level, top in board_figures(seen) if level is not None
     ]
     for channel, _ in view.raw:
         if view.sample and (sensors or channel.name in view.own_channels):

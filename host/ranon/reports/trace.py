@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any
 
+from ranon.judge.series import stretches
 from ranon.records.evidence import Evidence, JobEvidence
 from ranon.records.reading import Reading
-from ranon.records.sensor import CUMULATIVE, RATE_UNITS, Series
+from ranon.records.sensor import RATE_UNITS, Series
 
 Event = dict[str, Any]
 _STEPS, _INFERENCES, _UNKNOWN = 1, 2, 3
@@ -70,17 +71,6 @@ def _inferences(line: _Timeline, job: JobEvidence | None, reading: Reading) -> I
         starts = list(accumulate(seconds, initial=job.timed.start))
     for start, taken in zip(starts, seconds, strict=False):
         yield line.slice(_INFERENCES, "inference", start, start + taken)
-
-
-def stretches(series: Series) -> Iterator[tuple[float, float, float | None]]:
-    """From each reading to the next: a gauge's value, or a counter's rate."""
-    for (start, first), (end, second) in pairwise(zip(series.times, series.values, strict=True)):
-        if series.channel.quantity not in CUMULATIVE:
-            yield start, end, first
-        elif first is None or second is None or second < first:
-            yield start, end, None
-        elif end > start:
-            yield start, end, (second - first) / (end - start)
 
 
 def _counters(line: _Timeline, series: Series, track: int) -> Iterator[Event]:

@@ -1,8 +1,6 @@
 """A watch as lines of a table, as CSV, and summed up."""
 
-import csv
-import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from rich.console import RenderableType
@@ -12,9 +10,9 @@ from ranon.records.printable import printable
 from ranon.records.sensor import RATE_UNITS
 from ranon.records.units import counted, format_bytes
 from ranon.records.watch import BoardView, Sample, WatchedDevice, WatchSummary
-from ranon.reports.glance import UNKNOWN, format_reading, glance
+from ranon.reports.glance import UNKNOWN, board_figures, format_reading, glance
 from ranon.reports.parts import activity_lines, findings_block, sections, table
-from ranon.reports.spreadsheet import never_a_formula
+from ranon.reports.spreadsheet import csv_rows
 
 _HEADINGS = ("CPU", "Memory", "CPU clock", "Power", "Temp")
 _WIDTHS = (4, 6, 9, 8, 7)
@@ -35,13 +33,7 @@ def table_heading(board_width: int) -> str:
 
 def table_line(view: BoardView, sample: Sample, board_width: int) -> str:
     now = glance(view)
-    figures = (
-        format_reading("load", now.cpu),
-        format_reading("load", now.memory),
-        format_reading("clock", now.cpu_clock_hz),
-        now.power_text,
-        format_reading("temperature", now.temperature_c),
-    )
+    figures = {name: text.replace(UNKNOWN, "-") for name, text, *_ in board_figures(now)}
     rest = [f"{name} {device.text}".ljust(_DEVICE_WIDTH) for name, device in now.devices.items()]
     rest += [
         f"{channel.name} {format_reading(channel.quantity, sample.readings[channel.name])}"
@@ -50,24 +42,18 @@ def table_line(view: BoardView, sample: Sample, board_width: int) -> str:
     ]
     rest += ["(simulated)"] if sample.simulated else []
     time = datetime.fromtimestamp(sample.time).strftime("%H:%M:%S.%f")[:-3]
-    return _line(time, view.name, board_width, (x.replace(UNKNOWN, "-") for x in figures), "  ".join(rest))
-
-
-def _csv(rows: Iterable[Sequence[object]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(never_a_formula, row) for row in rows)
-    return text.getvalue()
+    return _line(time, view.name, board_width, (figures[name] for name in _HEADINGS), "  ".join(rest))
 
 
 def csv_heading() -> str:
-    return _csv([_CSV_COLUMNS])
+    return csv_rows([_CSV_COLUMNS])
 
 
 def csv_lines(view: BoardView, sample: Sample) -> str:
     """A row for each reading, since boards differ in the sensors that they have."""
     time = datetime.fromtimestamp(sample.time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
     start = (time, sample.elapsed_s, sample.board, str(sample.simulated).lower())
-    return _csv(
+    return csv_rows(
         (
             *start,
             c.name,

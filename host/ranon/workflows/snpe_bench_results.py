@@ -1,8 +1,6 @@
 """Writes snpe_bench.py's result folder, so that scripts which read one go on working."""
 
 import contextlib
-import csv
-import io
 import itertools
 import json
 import re
@@ -17,7 +15,7 @@ from ranon.files.atomic import write_atomically
 from ranon.records.errors import UsageError
 from ranon.records.evidence import Evidence
 from ranon.records.result import Result
-from ranon.reports.spreadsheet import never_a_formula
+from ranon.reports.spreadsheet import csv_rows
 from ranon.runtimes.snpe.bench_config import Benchmark, flavours_of
 from ranon.runtimes.snpe.builds import Abi, Build
 from ranon.runtimes.snpe.diagview import EXECUTE_ROWS, LOAD_ROWS, TOTAL, Diagnosis, Timed
@@ -182,9 +180,7 @@ class ResultFolder:
         rows: list[Sequence[object]] = [["SNPE SDK version:", self._version or "unknown"], []]
         rows += [["Configuration used:"], *self._configuration(), [], ["Device Info:"], *device_info, []]
         rows += [row for measurement in self._plan.config.measurements for row in self._table(measurement)]
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(map(never_a_formula, row) for row in rows)
-        write_atomically(self.csv_path, text.getvalue())
+        write_atomically(self.csv_path, csv_rows(rows))
         if self._plan.flags.generate_json:
             configuration: dict[str, list[object]] = {}
             for key, value in self._configuration():

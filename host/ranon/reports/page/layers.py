@@ -7,7 +7,7 @@ from itertools import groupby
 
 from ranon.records.placement import Layer
 from ranon.records.result import Result
-from ranon.records.units import format_ms
+from ranon.reports.parts import layer_cost
 
 MOST_ROWS = 200
 # Beyond this, neighbours on one device are drawn as one piece.
@@ -55,14 +55,7 @@ def _rows(layers: Sequence[Layer], asked: str | None) -> list[Row]:
     for layer in layers:
         place = _place(layer, asked)
         colour = f"off{others.index(place) % _OTHER_COLOURS}" if layer.role == "off_device" else layer.role
-        cost = (
-            f"{layer.cycles:,} cycles"
-            if layer.cycles
-            else format_ms(layer.time_ms)
-            if layer.time_ms
-            else None
-        )
-        rows.append(Row(layer, place, colour, cost))
+        rows.append(Row(layer, place, colour, layer_cost(layer)))
     return rows
 
 

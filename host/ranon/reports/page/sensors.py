@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from ranon.judge.series import stretches
 from ranon.records.evidence import JobEvidence
 from ranon.records.sensor import BOARD_CPU, CUMULATIVE, Channel, Series, Window
 from ranon.reports.page.drawing import Chart, Line, Point, across, path, upwards
-from ranon.reports.trace import stretches
 
 _MOST_LINES = 6
 # Counters move in ticks, so their rate over a shorter time than this is mostly rounding.
