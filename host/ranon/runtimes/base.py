@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
+from ranon.files.digests import digest_of, file_sha256
 from ranon.records.board import Attachment, BoardFacts, BoardReport, BoardSpec, Probe, Survey
 from ranon.records.evidence import Evidence, JobEvidence
 from ranon.records.finding import Finding
@@ -46,6 +47,21 @@ class Run(Bench):
     def inputs(self, specs: Sequence[TensorSpec] | None = None) -> Inputs:
         """The user's inputs or seeded ones, shaped for `specs`: by default the model's or the reference's."""
 
+    def calibration_inputs(self) -> Inputs:
+        """Those of --calibration, shaped as the run's own; without it, the run's own."""
+        from ranon.graphs.inputs import load_inputs
+
+        request, own = self.request, self.inputs()
+        if request.calibration is None:
+            return own
+        return load_inputs(
+            own.info.tensors,
+            path=request.calibration,
+            shapes={},
+            preprocess=request.preprocess,
+            seed=request.seed,
+        )
+
     @abstractmethod
     def provide(self, package: str) -> dict[str, Archive]:
         """Job files that supply a Python package and what it needs, where the board lacks them."""
@@ -60,6 +76,19 @@ class HostOption:
     )
     beside: tuple[str, ...] = ()  # The suffixes of the files that go with it.
     may_be_on_board: bool = False  # Where the host has no such file, it names the board's.
+
+
+def model_info(path: Path, kind: str, beside: Sequence[Path] = (), **fields: Any) -> ModelInfo:
+    """For `Runtime.inspect`. The files `beside` the model count towards its hash and size."""
+    hashes = [file_sha256(file) for file in (path, *beside)]
+    return ModelInfo(
+        name=path.name,
+        sha256=digest_of(*hashes) if beside else hashes[0],
+        format=kind,
+        size_bytes=sum(file.stat().st_size for file in (path, *beside)),
+        companions=[file.name for file in beside],
+        **fields,
+    )
 
 
 class Runtime(ABC):

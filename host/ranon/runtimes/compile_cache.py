@@ -14,7 +14,7 @@ from ranon.files.digests import digest_of, file_sha256
 from ranon.files.home import cache_folder
 from ranon.files.locks import exclusively
 from ranon.graphs.model_file import require_model_file
-from ranon.records.base import Record, nearest
+from ranon.records.base import Record
 from ranon.records.compilation import CompileRequest
 from ranon.records.errors import LabError, ModelError, UsageError
 from ranon.records.finding import Finding
@@ -22,6 +22,7 @@ from ranon.records.observer import Observer
 from ranon.records.request import RunRequest
 from ranon.runtimes.compiling import Compiler, KnownBoard, Recipe, Workshop, compiler_for, named_file
 from ranon.runtimes.host_tools import identify, parse_prefix
+from ranon.runtimes.options import refuse_unknown
 
 _MANIFEST = "ranon-build.json"
 _FLAGS = {
@@ -78,10 +79,7 @@ def check_request(request: CompileRequest) -> Compiler:
             raise UsageError(
                 f"The compiler for {request.target} has no use for {flag}.", f"Leave out {flag}."
             )
-    for key in request.options:
-        if key not in compiler.options:
-            fix = nearest(key, list(compiler.options)) if compiler.options else "It takes none."
-            raise UsageError(f"The compiler for {request.target} has no option {key}.", fix)
+    refuse_unknown(request.options, list(compiler.options), f"The compiler for {request.target}")
     require_model_file(request.model)
     return compiler
 

@@ -16,7 +16,8 @@ from ranon.records.compilation import CompileRequest
 from ranon.records.errors import ModelError, UsageError
 from ranon.records.finding import Finding
 from ranon.records.observer import Observer
-from ranon.runtimes.host_tools import Tool, last_words, run_tool
+from ranon.runtimes.host_tools import Tool, run_tool
+from ranon.runtimes.known_errors import last_words
 
 _GROUP = "ranon.compilers"
 _DEFAULT_TIMEOUT_S = 7200.0

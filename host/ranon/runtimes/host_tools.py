@@ -15,7 +15,7 @@ from pathlib import Path
 from ranon.files.digests import file_sha256
 from ranon.files.text import decode_text
 from ranon.records.errors import LabError, UsageError
-from ranon.runtimes.known_errors import excerpt
+from ranon.runtimes.known_errors import last_words
 
 PREFIX_VARIABLE = "RANON_TOOL_PREFIX"
 _FOLDER_MARK = "{dir}"
@@ -35,12 +35,16 @@ class Tool:
     env: Mapping[str, str] = field(default_factory=dict)  # Not set behind a prefix, which brings its own.
 
 
+def shell_words(text: str, flag: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise UsageError(f"Bad {flag}: {str(error).lower()}.", "Quote it as for a shell.") from None
+
+
 def parse_prefix(given: str | None) -> list[str]:
     text = os.environ.get(PREFIX_VARIABLE, "") if given is None else given
-    try:
-        return shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text)
-    except ValueError as error:
-        raise UsageError(f"Bad --tool-prefix: {str(error).lower()}.", "Quote it as for a shell.") from None
+    return shell_words(text.replace("\\", "\\\\") if os.name == "nt" else text, "--tool-prefix")
 
 
 def _locate(tool: Tool) -> str:
@@ -77,10 +81,6 @@ def _stop(process: "subprocess.Popen[bytes]") -> None:
                 os.killpg(process.pid, number)
                 process.wait(_GRACE_S)
     process.wait()
-
-
-def last_words(text: str) -> str:
-    return excerpt(" ".join([line for line in text.splitlines() if line.strip()][-3:])[-280:])
 
 
 def run_tool(

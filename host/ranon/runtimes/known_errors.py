@@ -1,4 +1,4 @@
-"""Tables of a vendor's error messages, and what each means."""
+"""A vendor's error messages: how they are quoted, and tables of what each means."""
 
 import re
 from collections.abc import Iterable
@@ -15,6 +15,10 @@ def excerpt(text: str) -> str:
     """A vendor's words, fit to stand inside one of our sentences."""
     words = " ".join(text[: 4 * _QUOTED_CHARACTERS].split()).rstrip(".;, ")
     return words if len(words) <= _QUOTED_CHARACTERS else words[:_QUOTED_CHARACTERS] + " [...]"
+
+
+def last_words(text: str, lines: int = 3) -> str:
+    return excerpt(" ".join([line for line in text.splitlines() if line.strip()][-lines:])[-280:])
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,11 @@ class Reader:
     run_end: re.Pattern[str] | None = None
 
 
+def holds_any(*signs: str) -> Callable[[Document], bool]:
+    """A `recognises` for a file that plain words give away."""
+    return lambda document: any(sign in document.text for sign in signs)
+
+
 @cache
 def all_readers() -> tuple[Reader, ...]:
     points = sorted(entry_points(group="ranon.readers"), key=lambda point: point.name)

@@ -14,7 +14,8 @@ from ranon.runtimes.dpu import findings, survey
 from ranon.runtimes.dpu.config import DpuConfig, config_mismatch, parse_fingerprint
 from ranon.runtimes.dpu.design_files import open_hwh, read_dcf
 from ranon.runtimes.dpu.preflight import DETAIL
-from ranon.runtimes.host_tools import Tool, last_words
+from ranon.runtimes.host_tools import Tool
+from ranon.runtimes.known_errors import last_words
 
 _DLET = Tool(
     "dlet",

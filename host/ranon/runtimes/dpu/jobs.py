@@ -16,7 +16,7 @@ from ranon.runtimes.dpu import findings, survey
 from ranon.runtimes.dpu.placement import not_run
 from ranon.runtimes.dpu.preflight import library_path
 from ranon.runtimes.dpu.tensors import DeviceTensor, fit_reference, quantize
-from ranon.runtimes.known_errors import excerpt
+from ranon.runtimes.known_errors import last_words
 
 DESCRIPTION_FILE = "description.json"
 _OVERLAY_PARTS = (".bit", ".hwh", ".xclbin")
@@ -76,7 +76,7 @@ def open_dpu(run: Run) -> dict[str, str]:
     )
     job = run.submit(Job("overlay", [step], dict(files)))
     if job.status != "ok":
-        said = excerpt(job.log(step.name).strip().rpartition("\n")[2]) or job.status
+        said = last_words(job.log(step.name), 1) or job.status
         refuse(findings.OVERLAY_FAILED(f"The overlay {name} did not load: {said}."))
     run.evidence.conditions["overlay"] = Path(name).name
     # pynq_dpu puts the .xclbin there. This spares /etc/vart.conf, which may name another.

@@ -3,7 +3,7 @@
 import dataclasses
 import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ranon.files.document import Document
@@ -17,14 +17,10 @@ from ranon.runtimes.dpu.kernel_report import KernelReport
 from ranon.runtimes.dpu.placement import DEVICE
 from ranon.runtimes.dpu.preflight import cpu_mismatch
 from ranon.runtimes.known_errors import Problem
-from ranon.runtimes.readers import Account, Reader
+from ranon.runtimes.readers import Account, Reader, holds_any
 
 _ERROR_SIGNS = ("[DNNDK]", "fingerprint", "u timeout!", "] timeout", "libvart", ".xclbin", "DPU")
 _VART_SOURCE = re.compile(r"(?m)^F\d{4}[^\n]{0,40} (?:dpu_|xrt_|graph_runner)\w*\.cpp:\d+\]")
-
-
-def _has(*signs: str) -> Callable[[Document], bool]:
-    return lambda document: any(sign in document.text for sign in signs)
 
 
 def _failed(reading: Reading, problem: Problem | None) -> Reading:
@@ -153,7 +149,7 @@ def _read_status(document: Document) -> Account:
 
 
 def _problem(document: Document) -> Problem | None:
-    if not _has(*_ERROR_SIGNS, "] Check failed")(document):
+    if not holds_any(*_ERROR_SIGNS, "] Check failed")(document):
         return None
     return runtime_problem(document.text, of_vart=bool(_VART_SOURCE.search(document.text)))
 
@@ -201,7 +197,7 @@ READERS = (
     Reader(
         "dnnc-report",
         "dnnc and vai_c 1.x logs and kernel info files",
-        _has(*kernel_report.SIGNS),
+        holds_any(*kernel_report.SIGNS),
         _read_report,
         priority=2,
         combine=_combine,
@@ -209,13 +205,13 @@ READERS = (
     Reader(
         "vai-c-log",
         "vai_c logs",
-        _has("[UNILOG]"),
+        holds_any("[UNILOG]"),
         _read_vai_log,
         priority=3,
         run_start=vai_log.RUN_START,
     ),
-    Reader("dlet-log", "dlet logs", _has("[DLet]"), _read_dlet),
-    Reader("dpu-hwh", "DPU designs (.hwh, .dcf)", _has("<EDKSYSTEM"), _read_hwh, combine=_combine),
+    Reader("dlet-log", "dlet logs", holds_any("[DLet]"), _read_dlet),
+    Reader("dpu-hwh", "DPU designs (.hwh, .dcf)", holds_any("<EDKSYSTEM"), _read_hwh, combine=_combine),
     Reader(
         "dpu-dcf",
         "DPU designs (.hwh, .dcf)",
@@ -226,7 +222,7 @@ READERS = (
     Reader(
         "dexplorer",
         "the output of dexplorer -w",
-        _has("[DPU IP Spec]", "DPU Freqency"),
+        holds_any("[DPU IP Spec]", "DPU Freqency"),
         _read_dexplorer,
         priority=1,
         combine=_combine,
@@ -234,7 +230,7 @@ READERS = (
     Reader(
         "xdputil-query",
         "the output of xdputil",
-        _has('"DPU IP Spec"', '"DPU Arch"', '"common_registers"'),
+        holds_any('"DPU IP Spec"', '"DPU Arch"', '"common_registers"'),
         _read_xdputil,
         priority=1,
     ),

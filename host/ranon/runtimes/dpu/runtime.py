@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from ranon.files.digests import digest_of, file_sha256
 from ranon.records.board import BoardFacts, BoardReport, BoardSpec, Survey
 from ranon.records.evidence import Evidence
 from ranon.records.finding import Finding
@@ -10,7 +9,7 @@ from ranon.records.model import ModelInfo, Tensors
 from ranon.records.reading import Reading
 from ranon.records.request import RunRequest
 from ranon.runtimes import harness
-from ranon.runtimes.base import Bench, HostOption, Run, Runtime
+from ranon.runtimes.base import Bench, HostOption, Run, Runtime, model_info
 from ranon.runtimes.dpu import model_files, survey
 from ranon.runtimes.dpu.elf import read_kernels
 
@@ -33,15 +32,7 @@ class Dpu(Runtime):
             with path.open("rb") as file:
                 read_kernels(file, path.name)  # A damaged file is refused before a board is troubled.
         beside = [path.with_suffix(".prototxt")] if kind == model_files.CAFFE else []
-        hashes = [file_sha256(file) for file in (path, *beside)]
-        return ModelInfo(
-            name=path.name,
-            sha256=digest_of(*hashes) if beside else hashes[0],
-            format=kind,
-            size_bytes=sum(file.stat().st_size for file in (path, *beside)),
-            companions=[file.name for file in beside],
-            precision="int8",
-        )
+        return model_info(path, kind, beside, precision="int8")
 
     def survey(self, spec: BoardSpec, facts: BoardFacts) -> Survey:
         return survey.survey_board(facts)

@@ -11,7 +11,7 @@ from ranon.records.reading import Reading
 from ranon.runtimes.onnxruntime import log_placement, providers
 from ranon.runtimes.onnxruntime.log_placement import SOME_ACCELERATOR, Assigned, claim_for
 from ranon.runtimes.onnxruntime.logs import lost_providers, read_failure
-from ranon.runtimes.readers import Account, Reader
+from ranon.runtimes.readers import Account, Reader, holds_any
 
 _SIGNS = (":onnxruntime:", "[ONNXRuntimeError]", "not in available provider names", "*** EP Error ***")
 _BARE_ERRORS = (
@@ -153,7 +153,7 @@ READERS = (
     Reader(
         "onnxruntime-log",
         "ONNX Runtime errors and logs",
-        lambda document: any(sign in document.text for sign in _SIGNS + _BARE_ERRORS),
+        holds_any(*_SIGNS, *_BARE_ERRORS),
         read_log,
         # Its log quotes TensorRT's and OpenVINO's lines, which are not those tools' own reports.
         priority=1,

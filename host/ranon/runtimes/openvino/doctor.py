@@ -4,6 +4,7 @@ from ranon.judge.findings import RUNTIME_UNUSABLE
 from ranon.records.finding import Finding
 from ranon.records.job import Job, Step
 from ranon.runtimes.base import Bench
+from ranon.runtimes.known_errors import last_words
 from ranon.runtimes.openvino import devices, findings, hardware
 from ranon.runtimes.openvino.errors import read_failure
 
@@ -19,9 +20,9 @@ def diagnose(bench: Bench) -> list[Finding]:
     status = next(status for status in bench.report.runtimes if status.name == "openvino")
     seen = job.parsed("devices.json")
     if seen is None:
-        said = job.log(_STEP.name).strip().rpartition("\n")[2][-300:] or f"its job ended as {job.status}"
+        said = last_words(job.log(_STEP.name), 1) or f"its job ended as {job.status}"
         status.available = False
-        finding = RUNTIME_UNUSABLE(f"OpenVINO is installed, but did not start: {said}")
+        finding = RUNTIME_UNUSABLE(f"OpenVINO is installed, but did not start: {said}.")
         return [finding.model_copy(update={"severity": "warning"})]
     status.version = seen["version"].partition("-")[0]
     status.note = "devices: " + ", ".join(f"{name} ({full})" for name, full in seen["devices"].items())

@@ -7,7 +7,7 @@ from ranon.records.reading import Reading
 from ranon.runtimes.openvino.benchmark_app import is_benchmark_log, read_benchmark_log
 from ranon.runtimes.openvino.errors import read_failure
 from ranon.runtimes.openvino.fdinfo import read_fdinfo
-from ranon.runtimes.readers import Account, Reader
+from ranon.runtimes.readers import Account, Reader, holds_any
 
 _SIGNS = (
     *(
@@ -35,7 +35,7 @@ _VERSION = re.compile(r"\b(20\d\d\.\d+\.\d+)-\d+-[0-9a-f]{7}|openvino_(20\d\d(?:
 
 
 def _is_error(document: Document) -> bool:
-    return any(sign in document.text for sign in _SIGNS) and read_failure(document.text) is not None
+    return holds_any(*_SIGNS)(document) and read_failure(document.text) is not None
 
 
 def _read_error(document: Document) -> Account:
@@ -64,7 +64,5 @@ READERS = (
         line_start=re.compile(r"\[Step \d|\[ (?:INFO|WARNING|ERROR) \]"),
         run_end=re.compile(r"^(?:\[ INFO \] )?Throughput: +[\d.]+ FPS", re.MULTILINE),
     ),
-    Reader(
-        "drm-fdinfo", "a GPU's /proc/PID/fdinfo", lambda document: "drm-driver:" in document.text, read_fdinfo
-    ),
+    Reader("drm-fdinfo", "a GPU's /proc/PID/fdinfo", holds_any("drm-driver:"), read_fdinfo),
 )

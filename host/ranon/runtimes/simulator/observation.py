@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 from onnx import helper
 
-from ranon.files.digests import file_sha256
 from ranon.files.scratch import scratch_folder
 from ranon.graphs.reference import NoReferenceError, reference_outputs
 from ranon.graphs.rules.graph import Graph, Tensor
 from ranon.records.errors import ModelError
-from ranon.records.model import Inputs, ModelInfo, Tensors
+from ranon.records.model import Inputs, Tensors
+from ranon.runtimes.base import model_info
 from ranon.runtimes.simulator.part_model import PartModel
 from ranon.runtimes.simulator.rounding import Range
 
@@ -29,10 +29,9 @@ def _run(model: PartModel, inputs: Inputs, count: int) -> list[Tensors]:
     some = Inputs(inputs.info.model_copy(update={"count": count}), inputs.samples[:count])
     with scratch_folder() as scratch:
         path = Path(scratch, "observed.onnx")
-        size = path.write_bytes(model.serialized())
-        info = ModelInfo(name=path.name, sha256=file_sha256(path), format="onnx", size_bytes=size)
+        path.write_bytes(model.serialized())
         try:
-            return reference_outputs(path, info, some)
+            return reference_outputs(path, model_info(path, "onnx"), some)
         except NoReferenceError as error:
             raise ModelError(
                 error.reason, "The simulator runs only what ONNX Runtime can on a CPU."

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 
-from ranon.graphs.inputs import load_inputs
 from ranon.graphs.onnx_file import load_onnx
 from ranon.graphs.rules.engine import placed_layers, predict
 from ranon.graphs.rules.graph import Graph
@@ -12,25 +11,11 @@ from ranon.graphs.rules.summary import rule_findings
 from ranon.graphs.rules.target import Target
 from ranon.records.errors import ModelError, UsageError
 from ranon.records.job import Job, Step
-from ranon.records.model import Inputs
 from ranon.runtimes.base import Run
 from ranon.runtimes.harness import harness_job
 from ranon.runtimes.simulator.observation import learn_types
 from ranon.runtimes.simulator.rewrite import Program, cpu_programs, device_programs, falls_back_in_fp16
 from ranon.runtimes.simulator.sysroot import counters_plan
-
-
-def _calibration(run: Run) -> Inputs:
-    request, inputs = run.request, run.inputs()
-    if request.calibration is None:
-        return inputs
-    return load_inputs(
-        inputs.info.tensors,
-        path=request.calibration,
-        shapes={},
-        preprocess=request.preprocess,
-        seed=request.seed,
-    )
 
 
 def _for_device(run: Run, target: Target, graph: Graph) -> list[Program]:
@@ -58,7 +43,7 @@ def _for_device(run: Run, target: Target, graph: Graph) -> list[Program]:
         facts["int8_ranges"] = "model" if prediction.quantized else source
     placement = prediction.claim().model_dump(mode="json")
     run.evidence.notes |= {"precision": precision, "placement": placement, "facts": facts}
-    return device_programs(prediction, target, lambda: _calibration(run))
+    return device_programs(prediction, target, run.calibration_inputs)
 
 
 def _job(run: Run, target: Target, programs: Sequence[Program], outputs: list[str]) -> Job:

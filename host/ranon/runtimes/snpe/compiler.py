@@ -1,6 +1,5 @@
 """`ranon compile --target rb5`: snpe-onnx-to-dlc, then snpe-dlc-quantize."""
 
-import shlex
 from pathlib import Path
 
 from ranon.graphs.inputs import load_inputs
@@ -9,7 +8,7 @@ from ranon.graphs.shapes import apply_shape_flags, require_fixed
 from ranon.records.compilation import CompileRequest
 from ranon.records.errors import LabError, UsageError
 from ranon.runtimes.compiling import Compiler, KnownBoard, Recipe, Workshop, named_file
-from ranon.runtimes.host_tools import Tool
+from ranon.runtimes.host_tools import Tool, shell_words
 from ranon.runtimes.snpe import findings
 from ranon.runtimes.snpe.dlc import INFO_TOOL, input_specs, is_dlc
 from ranon.runtimes.snpe.dlc_info import DlcInfo, read_dlc_info
@@ -24,10 +23,7 @@ _PRECISIONS = {"dsp": ("int8",), "aip": ("int8",), "gpu": ("fp32", "fp16", "int8
 
 
 def _words(request: CompileRequest, key: str) -> list[str]:
-    try:
-        return shlex.split(request.options.get(key, ""))
-    except ValueError as error:
-        raise UsageError(f"Bad --option {key}: {str(error).lower()}.", "Quote it as for a shell.") from None
+    return shell_words(request.options.get(key, ""), f"--option {key}")
 
 
 def _free_inputs(request: CompileRequest) -> dict[str, list[int]]:

@@ -10,7 +10,9 @@ from ranon.files.home import cache_folder
 from ranon.files.text import read_text
 from ranon.records.errors import LabError
 from ranon.records.model import ModelInfo, TensorSpec
-from ranon.runtimes.host_tools import last_words, parse_prefix, run_tool
+from ranon.runtimes.base import model_info
+from ranon.runtimes.host_tools import parse_prefix, run_tool
+from ranon.runtimes.known_errors import last_words
 from ranon.runtimes.snpe.dlc_info import DlcInfo, read_dlc_info
 from ranon.runtimes.snpe.sdk import host_tool, named_root
 
@@ -25,7 +27,7 @@ def is_dlc(path: Path) -> bool:
 
 def inspect_dlc(path: Path) -> ModelInfo:
     """Its inputs are left open, so that a source model's take their place where one is given."""
-    return ModelInfo(name=path.name, sha256=file_sha256(path), format=FORMAT, size_bytes=path.stat().st_size)
+    return model_info(path, FORMAT)
 
 
 def describe_dlc(path: Path) -> DlcInfo:

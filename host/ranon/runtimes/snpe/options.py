@@ -8,6 +8,7 @@ from pydantic import NonNegativeFloat, PositiveInt, ValidationError
 from ranon.records.base import UserRecord, first_problem, nearest
 from ranon.records.errors import UsageError
 from ranon.records.request import RunRequest
+from ranon.runtimes.options import refuse_unknown
 
 BUFFERS = ("float", "ub_float", "ub_tf8", "ub_tf16")
 PROFILING_LEVELS = ("off", "basic", "moderate", "detailed")
@@ -55,10 +56,7 @@ class Options(UserRecord):
 
 def read_options(request: RunRequest) -> Options:
     given = {key: value for key, value in request.options.items() if key not in COMPILER_OPTIONS}
-    for key in given.keys() - Options.model_fields.keys():
-        raise UsageError(
-            f"SNPE has no option {key}.", nearest(key, [*Options.model_fields, *COMPILER_OPTIONS])
-        )
+    refuse_unknown(given, [*Options.model_fields, *COMPILER_OPTIONS], "SNPE")
     for key, choices in (
         ("buffer", BUFFERS),
         ("perf_profile", PERF_PROFILES),

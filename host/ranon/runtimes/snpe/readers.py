@@ -9,7 +9,7 @@ from ranon.files.document import Document
 from ranon.judge.verdict import judge_verdict
 from ranon.records.placement import PlacementClaim
 from ranon.records.reading import Reading
-from ranon.runtimes.readers import Account, Reader
+from ranon.runtimes.readers import Account, Reader, holds_any
 from ranon.runtimes.snpe import findings
 from ranon.runtimes.snpe.bench_config import benchmarks_of, flavours_of, read_config
 from ranon.runtimes.snpe.bench_csv import HEADING, Column, read_bench_csv
@@ -166,15 +166,11 @@ def _read_kernel_log(document: Document) -> Account:
     return Account(Reading(facts={"errors": errors}, findings=[*filter(None, [fastrpc_finding(errors, [])])]))
 
 
-def _has(document: Document, *signs: str) -> bool:
-    return any(sign in document.text for sign in signs)
-
-
 READERS = (
     Reader(
         "snpe-bench-csv",
         "snpe_bench CSV files",
-        lambda d: _has(d, "avg (us)", "avg (kB)") and bool(HEADING.search(d.text)),
+        lambda d: holds_any("avg (us)", "avg (kB)")(d) and bool(HEADING.search(d.text)),
         _read_csv,
         priority=3,
         run_start=re.compile(r"SNPE SDK version:"),
@@ -182,7 +178,7 @@ READERS = (
     Reader(
         "snpe-bench-log",
         "snpe_bench logs",
-        lambda d: _has(d, " snpe_bench:", " snpebm.snpebm_"),
+        holds_any(" snpe_bench:", " snpebm.snpebm_"),
         lambda d: read_bench_log(d.text),
         priority=2,
         run_start=re.compile(r"Running snpe_bench with"),
@@ -190,9 +186,7 @@ READERS = (
     Reader(
         "snpe-diagview",
         "snpe-diagview output",
-        lambda d: _has(
-            d, f"{TOTAL}:", "Layer Times:", "Per-Layer Execution Times:", "Software library version:"
-        ),
+        holds_any(f"{TOTAL}:", "Layer Times:", "Per-Layer Execution Times:", "Software library version:"),
         _read_diagview,
         priority=1,
         run_start=re.compile(
@@ -202,7 +196,7 @@ READERS = (
     Reader(
         "snpe-net-run",
         "snpe-net-run output and errors",
-        lambda d: _has(d, *_NET_RUN_SIGNS),
+        holds_any(*_NET_RUN_SIGNS),
         _read_net_run,
         # What the DSP's transport prints comes before the banner, so a run begins where the one before it ended.
         run_start=re.compile(
@@ -213,14 +207,14 @@ READERS = (
     Reader(
         "snpe-validator",
         "snpe-platform-validator output",
-        lambda d: _has(d, "PF_VALIDATOR:", "Unit Test on the runtime", "supported for runtime"),
+        holds_any("PF_VALIDATOR:", "Unit Test on the runtime", "supported for runtime"),
         _read_validator,
         priority=1,
     ),
     Reader(
         "snpe-dlc-info",
         "snpe-dlc-info output",
-        lambda d: _has(d, "DLC info for:", "DLC created with converter version", "| Out Dims"),
+        holds_any("DLC info for:", "DLC created with converter version", "| Out Dims"),
         _read_dlc_info,
         run_start=re.compile(r"DLC info for:"),
     ),
@@ -234,7 +228,7 @@ READERS = (
     Reader(
         "fastrpc-kernel-log",
         "kernel logs with FastRPC errors",
-        lambda d: _has(d, "adsprpc", "fastrpc") and bool(fastrpc_errors(d.text)),
+        lambda d: holds_any("adsprpc", "fastrpc")(d) and bool(fastrpc_errors(d.text)),
         _read_kernel_log,
         priority=-2,
     ),

@@ -10,7 +10,7 @@ from ranon.records.evidence import Evidence, JobEvidence
 from ranon.records.placement import PlacementClaim
 from ranon.records.reading import Reading
 from ranon.runtimes.harness import MEASURE
-from ranon.runtimes.host_tools import last_words
+from ranon.runtimes.known_errors import last_words
 from ranon.runtimes.snpe import findings
 from ranon.runtimes.snpe.diagview import TOTAL, Diagnosis, device_of
 from ranon.runtimes.snpe.diaries import PROOF, PROOF_WITH_FALLBACK, Process, processes_of

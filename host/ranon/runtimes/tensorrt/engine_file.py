@@ -5,10 +5,10 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from ranon.files.digests import file_sha256
 from ranon.files.home import cache_folder
 from ranon.files.scratch import scratch_folder
 from ranon.records.model import ModelInfo
+from ranon.runtimes.base import model_info
 
 FORMAT = "tensorrt"
 _TAGS = (b"ptrt", b"ftrt")
@@ -44,14 +44,8 @@ def inspect_engine(path: Path) -> ModelInfo | None:
         shape = [1, metadata.get("channels", 3), *size]
         if all(isinstance(side, int) and side > 0 for side in shape):
             details["shapes"] = {"images": shape}
-    return ModelInfo(
-        name=path.name,
-        sha256=file_sha256(path),
-        format=FORMAT,
-        size_bytes=path.stat().st_size,
-        precision="int8" if arguments.get("int8") else "fp16" if arguments.get("half") else None,
-        details=details,
-    )
+    precision = "int8" if arguments.get("int8") else "fp16" if arguments.get("half") else None
+    return model_info(path, FORMAT, precision=precision, details=details)
 
 
 def bare_engine(path: Path, model: ModelInfo) -> Path:

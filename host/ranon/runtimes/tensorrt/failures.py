@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ranon.judge.findings import (
     BAD_USAGE,
@@ -14,11 +14,10 @@ from ranon.judge.findings import (
 )
 from ranon.records.finding import Finding, FindingKind
 from ranon.records.units import counted
+from ranon.runtimes.known_errors import Blame
 from ranon.runtimes.tensorrt import findings
 from ranon.runtimes.tensorrt.buildlog import ENGINE_MADE
 from ranon.runtimes.tensorrt.messages import Message
-
-Blame = Literal["model", "lab", "usage"]
 
 
 class Failure(NamedTuple):

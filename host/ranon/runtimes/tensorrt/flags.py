@@ -8,6 +8,7 @@ from ranon.records.base import nearest
 from ranon.records.errors import UsageError
 from ranon.records.job import JOB_FOLDER, Step
 from ranon.records.request import RunRequest
+from ranon.runtimes.options import refuse_unknown
 from ranon.runtimes.tensorrt.versions import Version
 
 ENGINE, CALIBRATION, LAYERS, TIMES, OUTPUTS, PROFILE = (
@@ -48,9 +49,8 @@ def _name(flag: str) -> str:
 
 
 def check_request(request: RunRequest) -> None:
+    refuse_unknown(request.options, list(_OPTIONS), "The runtime tensorrt")
     for key, value in request.options.items():
-        if key not in _OPTIONS:
-            raise UsageError(f"The runtime tensorrt has no option {key}.", nearest(key, list(_OPTIONS)))
         if value.lower() not in _OPTIONS[key]:
             raise UsageError(f"The option {key} cannot be {value}.", nearest(value, list(_OPTIONS[key])))
     for flag in request.vendor_args:

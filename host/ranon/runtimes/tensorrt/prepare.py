@@ -10,7 +10,6 @@ from ranon.files.atomic import write_atomically
 from ranon.files.digests import digest_of, file_sha256
 from ranon.files.eviction import evict
 from ranon.files.home import cache_folder
-from ranon.graphs.inputs import load_inputs
 from ranon.graphs.onnx_file import load_onnx
 from ranon.records.errors import UsageError
 from ranon.runtimes.base import Run
@@ -76,10 +75,7 @@ def _without_qdq(run: Run) -> tuple[Path, dict[str, float]]:
 
 
 def _measured_scales(run: Run, model: Path) -> dict[str, float]:
-    request, fed = run.request, run.inputs().info.tensors
-    inputs = load_inputs(
-        fed, path=request.calibration, shapes={}, preprocess=request.preprocess, seed=request.seed
-    )
+    request, inputs = run.request, run.calibration_inputs()
 
     def compute() -> dict[str, float]:
         run.observer.progress("Finding the INT8 ranges")

@@ -11,6 +11,7 @@ from ranon.graphs.rules.target import Settings
 from ranon.records.errors import UsageError
 from ranon.runtimes.tensorrt import rules_dla_limits as dla
 from ranon.runtimes.tensorrt.rules_gpu import INTEGER_OPERATORS, gpu_table
+from ranon.runtimes.tensorrt.versions import LAST_WITH_DLA
 
 _GUIDE = "https://docs.nvidia.com/deeplearning/tensorrt/latest/inference-library/dla-layer-restrictions.html"
 _HEADER = "https://github.com/NVIDIA/TensorRT/blob/v10.3.0/include/NvInfer.h"
@@ -24,7 +25,6 @@ _DIV_LOG = "https://github.com/ultralytics/ultralytics/issues/16449"
 _OLD_LOG = "https://github.com/marcoslucianops/DeepStream-Yolo/issues/27"
 _BATCH_LOG = "https://github.com/NVIDIA/TensorRT/issues/2318"
 
-_LAST_WITH_DLA = (10, 7)
 _TO_THE_END = "Move it to the end of the model or out of it, so that it does not cut the DLA's part in two."
 
 _EVERY_LAYER = (
@@ -278,7 +278,7 @@ def jetson_table(settings: Settings, *, orin: bool) -> Table:
         return gpu_table(settings)
     rules = [*_EVERY_LAYER, *_CONVOLUTIONS, *_POOLS, *_OTHER_LAYERS]
     rules += _by_settings(settings) + _by_chip(settings, orin)
-    if settings.version and settings.version[:2] > _LAST_WITH_DLA:
+    if settings.version and settings.version[:2] > LAST_WITH_DLA:
         rules.append(
             Rule(
                 "release", "", "NVIDIA names 10.7 as the last TensorRT 10 with DLA, and 11.0 to 11.3 have none.",

@@ -8,6 +8,7 @@ from ranon.records.evidence import Evidence, JobEvidence
 from ranon.records.job import Step
 from ranon.records.reading import Reading
 from ranon.runtimes.base import Run
+from ranon.runtimes.known_errors import last_words
 from ranon.runtimes.tensorrt import clocks, findings
 from ranon.runtimes.tensorrt.survey import jetson_clocks_on, nvpmodel_on, power_modes
 
@@ -88,7 +89,7 @@ def plan_settings(run: Run, asked_first: JobEvidence) -> Settings:
 
 
 def _last_words(job: JobEvidence, step: str) -> str:
-    return " ".join(job.log(step).strip().splitlines()[-2:]).rstrip(".:") or "it printed nothing"
+    return last_words(job.log(step), 2).rstrip(":") or "it printed nothing"
 
 
 def _refusal(job: JobEvidence, wanted: int | None) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ranon.files.document import Document
-from ranon.runtimes.readers import Account, Reader
+from ranon.runtimes.readers import Account, Reader, holds_any
 from ranon.runtimes.tinpu import chip, compile_log, header, library, modelmaker, transcripts
 from ranon.runtimes.tinpu.account import account_of
 from ranon.runtimes.tinpu.placement import Files
@@ -103,7 +103,7 @@ READERS = (
     Reader(
         "dslite",
         "DSLite logs",
-        transcripts.is_dslite_log,
+        holds_any(*transcripts.DSLITE_SIGNS),
         transcripts.read_dslite_log,
         run_start=re.compile("DSLite version"),
     ),

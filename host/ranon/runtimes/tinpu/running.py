@@ -1,10 +1,8 @@
 """The job that runs a model on the chip, and what its evidence says."""
 
-import shlex
 from pathlib import Path
 from typing import Any
 
-from ranon.records.base import nearest
 from ranon.records.errors import UnsuitedError, UsageError
 from ranon.records.evidence import Evidence
 from ranon.records.reading import Reading
@@ -12,6 +10,8 @@ from ranon.records.result import Activity
 from ranon.records.units import counted, parse_seconds
 from ranon.runtimes import harness
 from ranon.runtimes.base import Run
+from ranon.runtimes.host_tools import shell_words
+from ranon.runtimes.options import refuse_unknown
 from ranon.runtimes.simulator.findings import SIMULATED
 from ranon.runtimes.tinpu import chip, fault_findings, firmware
 from ranon.runtimes.tinpu.address import port_plan
@@ -37,20 +37,13 @@ def _seconds(run: Run, key: str, default: float) -> float:
 def _bridge_plan(run: Run) -> dict[str, Any]:
     options = run.request.options
     known = [*RUN_OPTIONS, *(COMPILE_OPTIONS if run.model.format == "onnx" else ())]
-    if unknown := next((key for key in options if key not in known), None):
-        raise UsageError(
-            f"The runtime tinpu has no option {unknown} for {run.model.name}.", nearest(unknown, known)
-        )
+    refuse_unknown(options, known, "The runtime tinpu", run.model.name)
     if (when := options.get("flash", "auto").lower()) not in ("auto", "always", "never"):
         raise UsageError(f"Bad --option flash={when}.", "Give auto, always or never.")
-    try:
-        command = shlex.split(run.spec.flash or "")
-    except ValueError as error:
-        raise UsageError(f"Bad --flash: {str(error).lower()}.", "Quote it as for a shell.") from None
     return {
         **port_plan(run.spec),
         "flash": when,
-        "flash_command": command,
+        "flash_command": shell_words(run.spec.flash or "", "--flash"),
         "reply_timeout_s": _seconds(run, "reply_timeout", _REPLY_TIMEOUT_S),
         "inference_timeout_s": _seconds(run, "inference_timeout", _INFERENCE_TIMEOUT_S),
     }

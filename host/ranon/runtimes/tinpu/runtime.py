@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from ranon.files.digests import file_sha256
 from ranon.records.board import (
     Accelerator,
     Attachment,
@@ -18,7 +17,7 @@ from ranon.records.model import ModelInfo, Tensors
 from ranon.records.reading import Reading
 from ranon.records.request import RunRequest
 from ranon.records.sensor import Sensor
-from ranon.runtimes.base import Bench, HostOption, Run, Runtime
+from ranon.runtimes.base import Bench, HostOption, Run, Runtime, model_info
 from ranon.runtimes.harness import harness_outputs
 from ranon.runtimes.tinpu import address, chip, firmware
 
@@ -41,14 +40,9 @@ class Tinpu(Runtime):
         manifest = firmware.manifest_of(path)
         if manifest is None:
             return None
-        return ModelInfo(
-            name=path.name,
-            sha256=file_sha256(path),
-            format=firmware.FORMAT,
-            size_bytes=path.stat().st_size,
-            inputs=manifest.inputs,
-            outputs=manifest.outputs,
-            precision=firmware.precision_of(manifest),
+        precision = firmware.precision_of(manifest)
+        return model_info(
+            path, firmware.FORMAT, inputs=manifest.inputs, outputs=manifest.outputs, precision=precision
         )
 
     def survey(self, spec: BoardSpec, facts: BoardFacts) -> Survey:

@@ -10,21 +10,17 @@ from ranon.runtimes.readers import Account
 from ranon.runtimes.tinpu.fault_findings import CORE_HALTED
 from ranon.runtimes.tinpu.faults import flash_failure
 
+DSLITE_SIGNS = (
+    "DSLite version",
+    "Configuring Debugger (may take",
+    "(Error -260 @",
+    "Device is locked or not connected",
+)
 _WINDOW = re.compile(
     r"(?:m-warmup-start-(\d++)(?:(?!m-warmup-start).)*?)?m-infer-start-(\d++)((?:(?!m-infer-start).)*?)m-infer-done"
     r"(?:(?:(?!m-ready|m-warmup|m-infer).)*?m-results-\[([^\][]*)\])?",
     re.DOTALL,
 )
-
-
-def is_dslite_log(document: Document) -> bool:
-    signs = (
-        "DSLite version",
-        "Configuring Debugger (may take",
-        "(Error -260 @",
-        "Device is locked or not connected",
-    )
-    return any(sign in document.text for sign in signs)
 
 
 def read_dslite_log(document: Document) -> Account:
