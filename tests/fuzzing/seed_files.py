@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
 from ranon.graphs.sample_files import save_samples
-from ranon.runtimes.tinpu.firmware import Manifest
+from ranon.runtimes.tinpu.images import Manifest
 from ranon.store.runs import find_run
 from ranon.workflows.bundle import bundle_run
 from tests.runtimes.tinpu import models as ti_models

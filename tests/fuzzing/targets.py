@@ -30,7 +30,7 @@ from ranon.records.observer import Observer
 from ranon.reports.check import check_text
 from ranon.reports.explanation import describe_explanation
 from ranon.runtimes.readers import all_readers
-from ranon.runtimes.tinpu.firmware import IMAGE, MANIFEST
+from ranon.runtimes.tinpu.images import IMAGE, MANIFEST
 from ranon.stages.model import inspect_model
 from ranon.transports.address import SshAddress
 from ranon.transports.ssh import config_file

@@ -6,7 +6,7 @@ import pytest
 from ranon.graphs.inputs import load_inputs
 from ranon.graphs.onnx_file import inspect_onnx
 from ranon.records.errors import UsageError
-from ranon.runtimes.tensorrt import calibration
+from ranon.runtimes.tensorrt import calibration, ranges
 from ranon.runtimes.tensorrt.qdq import strip_qdq
 from tests.runtimes.tensorrt import models
 
@@ -44,7 +44,7 @@ def test_a_damaged_cache_is_refused(tmp_path, ending):
 def test_ranges_cover_every_calibration_input(tmp_path):
     path, images = models.all_on_dla(tmp_path), models.images(tmp_path / "c.npy", 3)
     inputs = load_inputs(inspect_onnx(path).inputs, path=images, shapes={}, preprocess=None, seed=0)
-    scales = calibration.measure_scales(onnx.load(path), inputs)
+    scales = ranges.measure_scales(onnx.load(path), inputs)
     assert scales.keys() == {models.INPUT, "conv", "relu", "pool", models.OUTPUT}
     assert scales[models.INPUT] == pytest.approx(np.abs(np.load(images)).max() / 127)
 
@@ -69,6 +69,6 @@ def test_a_model_computes_the_same_without_its_qdq_nodes(tmp_path, zero, ops):
 
 def test_scales_spread_and_pools_keep_theirs(tmp_path):
     graph = onnx.load(models.all_on_dla(tmp_path)).graph
-    spread = calibration.spread_scales(graph, {"relu": 0.5})
+    spread = ranges.spread_scales(graph, {"relu": 0.5})
     assert spread == dict.fromkeys(["conv", "relu", "pool", models.OUTPUT], 0.5)
-    assert calibration.equal_across_pools(graph, {"relu": 0.5, "pool": 0.25})["pool"] == 0.5
+    assert ranges.equal_across_pools(graph, {"relu": 0.5, "pool": 0.25})["pool"] == 0.5

@@ -1,26 +1,24 @@
-"""The jobs that both stacks share: program the FPGA if asked, describe the model, then measure it."""
+"""The jobs that both stacks share: describe the model, then measure it."""
 
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ranon.records.errors import LabError, UsageError
+from ranon.records.errors import LabError
 from ranon.records.finding import Finding
 from ranon.records.job import JOB_FOLDER, Archive, Blob, Job, Step
 from ranon.records.placement import PlacementClaim
 from ranon.records.units import first_few
 from ranon.runtimes import harness
 from ranon.runtimes.base import Run
-from ranon.runtimes.dpu import findings, survey
+from ranon.runtimes.dpu import findings
 from ranon.runtimes.dpu.placement import not_run
 from ranon.runtimes.dpu.preflight import library_path
 from ranon.runtimes.dpu.tensors import DeviceTensor, fit_reference, quantize
-from ranon.runtimes.known_errors import last_words
 
 DESCRIPTION_FILE = "description.json"
-_OVERLAY_PARTS = (".bit", ".hwh", ".xclbin")
-_SETUP_TIMEOUT_S = 300.0
+SETUP_TIMEOUT_S = 300.0
 _LAYOUT_OPS = {"squeeze", "reshape", "flatten", "identity", "transpose"}
 
 
@@ -48,41 +46,6 @@ def passes(run: Run, finding: Finding | None) -> bool:
     return True
 
 
-def _overlay_files(name: str) -> dict[str, Path]:
-    """Empty for an overlay that is not on this host, which PYNQ then looks for on the board."""
-    path = Path(name).expanduser()
-    if path.suffix != ".bit":
-        raise UsageError(f"The overlay {name} is not a .bit file.", "Name the bitstream, such as dpu.bit.")
-    parts = [path.with_suffix(suffix) for suffix in _OVERLAY_PARTS] if path.is_file() else []
-    if absent := [part.name for part in parts if not part.is_file()]:
-        raise UsageError(f"{' and '.join(absent)} must lie beside {path}.", "Copy the whole overlay there.")
-    return {f"overlay/{part.name}": part.absolute() for part in parts}
-
-
-def open_dpu(run: Run) -> dict[str, str]:
-    """Makes sure that the DPU can be opened, and gives the environment for all that follows."""
-    name = run.request.options.get("overlay")
-    if name is None:
-        if survey.survey_board(run.facts).status is None:
-            raise LabError(f"{run.report.board.name} has no DPU.", "Name a board that has one with --on.")
-        refuse(survey.driver_problem(run.facts))
-        return {}
-    files = _overlay_files(name)
-    refuse(survey.missing_vart(run.facts, "pynq_dpu"))
-    run.observer.progress("Programming the FPGA")
-    place = f"{JOB_FOLDER}/{next(iter(files))}" if files else name
-    step = Step(
-        name="overlay", runner="ranon_agent.runners.dpu_overlay", argv=[place], timeout_s=_SETUP_TIMEOUT_S
-    )
-    job = run.submit(Job("overlay", [step], dict(files)))
-    if job.status != "ok":
-        said = last_words(job.log(step.name), 1) or job.status
-        refuse(findings.OVERLAY_FAILED(f"The overlay {name} did not load: {said}."))
-    run.evidence.conditions["overlay"] = Path(name).name
-    # pynq_dpu puts the .xclbin there. This spares /etc/vart.conf, which may name another.
-    return {"XLNX_VART_FIRMWARE": f"/usr/lib/{Path(name).stem}.xclbin"}
-
-
 def _with_libraries(run: Run, step: Step, launch: Launch) -> Step:
     archives = [f"{JOB_FOLDER}/{name}" for name, one in launch.files.items() if isinstance(one, Archive)]
     modules = {"PYTHONPATH": ":".join(archives)} if archives else {}
@@ -91,9 +54,7 @@ def _with_libraries(run: Run, step: Step, launch: Launch) -> Step:
 
 def describe(run: Run, launch: Launch, name: str = "describe") -> dict[str, Any]:
     """Opens the model on the board, and runs nothing. It has `inputs` only if all went well."""
-    step = Step(
-        name=name, runner=launch.runner, argv=["describe"], env=launch.env, timeout_s=_SETUP_TIMEOUT_S
-    )
+    step = Step(name=name, runner=launch.runner, argv=["describe"], env=launch.env, timeout_s=SETUP_TIMEOUT_S)
     files = {**launch.files, "plan.json": json.dumps(launch.plan).encode()}
     job = run.submit(Job(name, [_with_libraries(run, step, launch)], files, [DESCRIPTION_FILE]))
     return job.parsed(DESCRIPTION_FILE) or {}

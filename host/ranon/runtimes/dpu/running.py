@@ -7,7 +7,8 @@ from ranon.records.errors import ModelError, UnsuitedError, UsageError
 from ranon.runtimes.base import Run
 from ranon.runtimes.compile_cache import compile_cached, request_for
 from ranon.runtimes.compiling import KnownBoard, compiler_for
-from ranon.runtimes.dpu import jobs, model_files, preflight, survey
+from ranon.runtimes.dpu import model_files, preflight, survey
+from ranon.runtimes.dpu.opening import open_dpu
 from ranon.runtimes.dpu.run_elf import run_elf
 from ranon.runtimes.dpu.run_xmodel import run_xmodel, walk
 
@@ -50,7 +51,7 @@ def _compile(run: Run, target: str) -> tuple[Path, list[Path]]:
 def run_model(run: Run) -> None:
     target = survey.target_of(run.facts)
     _check_request(run, target)
-    path, logs, env = run.request.model, list[Path](), jobs.open_dpu(run)
+    path, logs, env = run.request.model, list[Path](), open_dpu(run)
     cores, version = preflight.ask_board(run, env)
     run.evidence.notes |= {
         "dpu": cores[0].facts() if cores else None,

@@ -1,9 +1,8 @@
-"""What snpe-net-run prints, what the shell prints when it cannot start, and what the kernel logs meanwhile."""
+"""What snpe-net-run prints, and what the shell prints when it cannot start."""
 
 import re
 from dataclasses import dataclass, field
 
-from ranon.records.finding import Finding
 from ranon.runtimes.known_errors import KnownError, Problem, excerpt, find_known
 from ranon.runtimes.snpe import findings
 
@@ -124,19 +123,3 @@ def read_net_run(text: str) -> NetRun:
         )
         found.problems.append(Problem(finding, "model", 0))
     return found
-
-
-def fastrpc_errors(kernel_log: str) -> list[str]:
-    about = re.compile(r"adsprpc|fastrpc|\bcdsp\b", re.IGNORECASE)
-    bad = re.compile(r"fail|error|\berr\b|fatal|crash|time[d ]*out|restart sequence", re.IGNORECASE)
-    return [line.strip() for line in kernel_log.splitlines() if about.search(line) and bad.search(line)]
-
-
-def fastrpc_finding(errors: list[str], dumps: list[str]) -> Finding | None:
-    parts = (
-        [f"The kernel logged {len(errors)} FastRPC error(s); the first: {excerpt(errors[0])}."]
-        if errors
-        else []
-    )
-    parts += [f"The DSP left the crash dump {dumps[0]}."] if dumps else []
-    return findings.FASTRPC_ERRORS(" ".join(parts)) if parts else None

@@ -17,7 +17,8 @@ from ranon.runtimes.snpe.bench_log import read_bench_log
 from ranon.runtimes.snpe.diagview import TOTAL, Diagnosis, device_of, read_diagview
 from ranon.runtimes.snpe.dlc_info import read_dlc_info
 from ranon.runtimes.snpe.input_list import read_input_list
-from ranon.runtimes.snpe.net_run import UNAVAILABLE, fastrpc_errors, fastrpc_finding, read_net_run
+from ranon.runtimes.snpe.kernel_log import fastrpc_errors, fastrpc_finding
+from ranon.runtimes.snpe.net_run import UNAVAILABLE, read_net_run
 from ranon.runtimes.snpe.placement import add_times, busiest_device, claim_of, is_output, shows_time_on
 from ranon.runtimes.snpe.survey import ON_THE_DSP
 from ranon.runtimes.snpe.validator import read_validator, validator_findings

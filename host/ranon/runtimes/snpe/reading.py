@@ -14,8 +14,9 @@ from ranon.runtimes.known_errors import last_words
 from ranon.runtimes.snpe import findings
 from ranon.runtimes.snpe.diagview import TOTAL, Diagnosis, device_of
 from ranon.runtimes.snpe.diaries import PROOF, PROOF_WITH_FALLBACK, Process, processes_of
+from ranon.runtimes.snpe.kernel_log import fastrpc_errors, fastrpc_finding
 from ranon.runtimes.snpe.launch import REPORT
-from ranon.runtimes.snpe.net_run import UNAVAILABLE, fastrpc_errors, fastrpc_finding, read_net_run
+from ranon.runtimes.snpe.net_run import UNAVAILABLE, read_net_run
 from ranon.runtimes.snpe.placement import add_times, claim_of, plain_name, shows_time_on
 from ranon.runtimes.snpe.survey import ON_THE_DSP
 

@@ -14,7 +14,7 @@ from ranon.graphs.onnx_file import load_onnx
 from ranon.records.errors import UsageError
 from ranon.runtimes.base import Run
 from ranon.runtimes.harness import model_files
-from ranon.runtimes.tensorrt import calibration
+from ranon.runtimes.tensorrt import calibration, ranges
 from ranon.runtimes.tensorrt.flags import option
 
 T = TypeVar("T")
@@ -65,10 +65,10 @@ def _without_qdq(run: Run) -> tuple[Path, dict[str, float]]:
         from ranon.runtimes.tensorrt.qdq import strip_qdq
 
         model = load_onnx(run.request.model, weights=True)
-        scales = calibration.spread_scales(model.graph, strip_qdq(model))
+        scales = ranges.spread_scales(model.graph, strip_qdq(model))
         evict(path.parent, "*.onnx", _STRIPPED_CACHE_BYTES)
         write_atomically(path, model.SerializeToString())
-        return calibration.equal_across_pools(model.graph, scales)
+        return ranges.equal_across_pools(model.graph, scales)
 
     scales = _remembered(compute, "qdq", run.model.sha256)
     return path, scales if path.exists() else compute()
@@ -80,7 +80,7 @@ def _measured_scales(run: Run, model: Path) -> dict[str, float]:
     def compute() -> dict[str, float]:
         run.observer.progress("Finding the INT8 ranges")
         loaded = load_onnx(model, weights=True)
-        return calibration.equal_across_pools(loaded.graph, calibration.measure_scales(loaded, inputs))
+        return ranges.equal_across_pools(loaded.graph, ranges.measure_scales(loaded, inputs))
 
     return _remembered(compute, "measured", run.model.sha256, model == request.model, inputs.info.sha256)
 

@@ -9,9 +9,9 @@ from onnx import helper, numpy_helper
 
 from ranon.graphs.onnx_walk import all_nodes
 from ranon.records.errors import ModelError
+from ranon.runtimes.tensorrt.ranges import INT8_LIMIT
 
 Array = NDArray[Any]
-INT8_LIMIT = 127
 
 
 def _constants(graph: onnx.GraphProto) -> dict[str, Array]:

@@ -1,32 +1,17 @@
 """TensorRT, through the board's own trtexec. The board needs neither TensorRT's Python nor numpy."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ranon.judge.findings import RUNTIME_UNUSABLE
 from ranon.records.board import BoardFacts, BoardReport, BoardSpec, Survey
 from ranon.records.evidence import Evidence
 from ranon.records.finding import Finding
-from ranon.records.job import Job, Step
 from ranon.records.model import ModelInfo, Tensors
 from ranon.records.reading import Reading
 from ranon.records.sensor import Channel
 from ranon.runtimes.base import Bench, Run, Runtime
 from ranon.runtimes.tensorrt import engine_file, survey
-from ranon.runtimes.tensorrt.clocks import parse_power_mode
-from ranon.runtimes.tensorrt.identity import identify
 from ranon.runtimes.tensorrt.sensors import SENSORS, supply_rails
-from ranon.runtimes.tensorrt.versions import spelt
-
-
-def _ask_release(bench: Bench) -> None:
-    """For an image that lacks /etc/nv_tegra_release."""
-    step = Step(name="release", argv=["dpkg-query", "--show", "nvidia-l4t-core"])
-    if package := re.search(
-        r"nvidia-l4t-core\s+([\d.]+)-", bench.submit(Job(step.name, [step])).log(step.name)
-    ):
-        bench.report.board.details |= {"l4t": package[1], "jetpack": identify("", package[1]).jetpack}
 
 
 class TensorRt(Runtime):
@@ -45,28 +30,9 @@ class TensorRt(Runtime):
         return survey.survey_board(facts)
 
     def diagnose(self, bench: Bench) -> list[Finding]:
-        from ranon.runtimes.tensorrt.logs import parse_log
-        from ranon.runtimes.tensorrt.plan import VERSION, ask_version
-        from ranon.runtimes.tensorrt.settings import QUERY_MODE
+        from ranon.runtimes.tensorrt.doctor import diagnose
 
-        trtexec = survey.trtexec_on(bench.facts)
-        status = bench.report.runtime(self.name)
-        if trtexec is None or status is None:
-            return []
-        job, version = ask_version(bench, trtexec)
-        if bench.report.board.family == "jetson" and not bench.report.board.details.get("l4t"):
-            _ask_release(bench)
-        if mode := parse_power_mode(job.log(QUERY_MODE)):
-            bench.report.board.details["power_mode"] = mode[0]
-        if job.status != "ok":
-            status.available, status.note = False, "trtexec does not start."
-            failure = parse_log(job.log(VERSION)).failure()
-            return [failure.finding if failure else RUNTIME_UNUSABLE(f"`{trtexec} --help` failed.")]
-        status.version = spelt(version)
-        for accelerator in bench.report.accelerators:
-            if accelerator.name.startswith("dla"):
-                accelerator.problem = accelerator.problem or survey.tensorrt_without_dla(version)
-        return []
+        return diagnose(bench)
 
     def suits(self, model: ModelInfo, report: BoardReport, device: str) -> int:
         status = report.runtime(self.name)

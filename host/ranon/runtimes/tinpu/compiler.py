@@ -13,7 +13,7 @@ from ranon.records.errors import ModelError, UsageError
 from ranon.records.model import TensorSpec
 from ranon.runtimes.compiling import Compiler, KnownBoard, Recipe, Workshop
 from ranon.runtimes.host_tools import parse_prefix
-from ranon.runtimes.tinpu import chip, findings, firmware, toolchain
+from ranon.runtimes.tinpu import chip, findings, firmware, images, toolchain
 from ranon.runtimes.tinpu.account import account_of
 from ranon.runtimes.tinpu.compile_log import read_compile_log
 from ranon.runtimes.tinpu.header import Header, read_header
@@ -116,14 +116,14 @@ def _link(work: Workshop, ware: toolchain.Ware, library: Library) -> None:
             *(*core, f"{own}/ports/{chip.TARGET}/port.c", *driver),
             *("-z", *_LINK_FLAGS, *(f"--symbol_map={name}=ranon_npu_register" for name in counted)),
             *(
-                f"--output_file={firmware.IMAGE}",
+                f"--output_file={images.IMAGE}",
                 "--map_file=firmware.map",
                 f"{own}/ports/{chip.TARGET}/link.cmd",
             ),
             *(_LIBRARY, f"{work.stage(ware.includes[1])}/ccs/Debug/driverlib.lib"),
             *([f"--search_path={(cgt / 'lib').as_posix()}"] if cgt else []),
             "--library=libc.a",
-            makes=[firmware.IMAGE],
+            makes=[images.IMAGE],
         )
     except ModelError as error:
         if "will not fit into available memory" in " ".join(read_text(work.folder / work.logs[-1]).split()):
@@ -188,8 +188,8 @@ class TinpuCompiler(Compiler):
         reading = account_of(Files(log, header, library, model=model)).reading
         # The linker has settled what fits, and has been given what the library lacks.
         settled = (findings.TOO_LARGE.code, findings.NO_INIT.code)
-        manifest = firmware.Manifest(
-            image_sha256=file_sha256(folder / firmware.IMAGE),
+        manifest = images.Manifest(
+            image_sha256=file_sha256(folder / images.IMAGE),
             model_hash=model_hash,
             device="npu" if on_npu else "cpu",
             form=model.facts["form"],
@@ -209,15 +209,15 @@ class TinpuCompiler(Compiler):
                 key: reading.facts[key]
                 for key in ("type", "form", "offloaded", "npu_layers", "cpu_library_layers")
             },
-            memory=firmware.image_memory((folder / firmware.IMAGE).read_bytes()),
+            memory=images.image_memory((folder / images.IMAGE).read_bytes()),
             probe_config=read_text(ware.probe_config),
         )
-        (folder / firmware.MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+        (folder / images.MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
         work.reports = [work.logs[0], _HEADER, _LIBRARY] if on_npu else []
         work.findings += [one for one in manifest.findings if one.code == findings.DENSE_SIZE.code]
         work.facts |= {"model_hash": model_hash, **manifest.memory}
         work.recipe.version, work.recipe.precision = (
             manifest.compiler_version,
-            firmware.precision_of(manifest),
+            images.precision_of(manifest),
         )
-        return [firmware.IMAGE, firmware.MANIFEST, _LIBRARY, _HEADER]
+        return [images.IMAGE, images.MANIFEST, _LIBRARY, _HEADER]

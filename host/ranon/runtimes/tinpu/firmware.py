@@ -1,22 +1,11 @@
-"""ranon's firmware: its sources, what joins them to one model, and the note that travels with a linked image."""
+"""ranon's firmware: its sources, and what joins them to one model."""
 
-import io
 import math
 from pathlib import Path
-from typing import Any, Literal
 
-from pydantic import Field
-
-from ranon.files.digests import file_sha256
-from ranon.records.base import Record
-from ranon.records.errors import UsageError
-from ranon.records.finding import Finding
 from ranon.records.model import TensorSpec
-from ranon.records.placement import PlacementClaim
 from ranon.runtimes.tinpu.library import Library
 
-FORMAT = "f28p55-firmware"
-IMAGE, MANIFEST = "firmware.out", "ranon-firmware.json"
 # The library calls one of these to install its interrupt handler. The linker sends both to the firmware, which counts.
 REGISTRARS = ("TINIE_registerInterrupt", "NPU_setInterruptHandler")
 # The C type, the firmware's name for it, and its octets on the wire.
@@ -27,23 +16,6 @@ TYPES = {
     "int32": ("int32_t", "RANON_INT32", 4),
     "float32": ("float", "RANON_FLOAT32", 4),
 }
-_WRITABLE, _ALLOCATED = 1, 2
-
-
-class Manifest(Record):
-    format_version: Literal[1] = Field(1, alias="schema")
-    image_sha256: str
-    model_hash: str  # What the chip answers when it runs this image.
-    device: Literal["cpu", "npu"]
-    form: str
-    compiler_version: str | None
-    inputs: list[TensorSpec]  # In the library's order.
-    outputs: list[TensorSpec]
-    placement: PlacementClaim | None
-    findings: list[Finding]
-    facts: dict[str, Any]
-    memory: dict[str, int]
-    probe_config: str
 
 
 def sources_folder() -> Path:
@@ -81,36 +53,3 @@ def model_header(
     lines = [f"#define RANON_{name} {int(value)}" for name, value in settings.items()]
     lines += [*_tensor_list("inputs", inputs), *_tensor_list("outputs", outputs)]
     return "\n".join([*lines, f'const char ranon_model_hash[] = "{model_hash}";', ""])
-
-
-def image_memory(image: bytes) -> dict[str, int]:
-    """An ELF file gives sizes in octets even where addresses count words. Initial values take both memories."""
-    from elftools.elf.elffile import ELFFile
-
-    sections = [one for one in ELFFile(io.BytesIO(image)).iter_sections() if one["sh_flags"] & _ALLOCATED]
-    return {
-        "flash_bytes": sum(one["sh_size"] for one in sections if one["sh_type"] != "SHT_NOBITS"),
-        "ram_bytes": sum(
-            one["sh_size"] for one in sections if one["sh_flags"] & _WRITABLE or one.name == ".TI.ramfunc"
-        ),
-    }
-
-
-def manifest_of(image: Path) -> Manifest | None:
-    """None for a file that is no firmware image."""
-    if image.suffix.lower() != ".out" or not image.is_file():
-        return None
-    again = f"Copy both {IMAGE} and {MANIFEST} from `ranon compile`, or run the ONNX model itself."
-    try:
-        manifest = Manifest.model_validate_json(image.with_name(MANIFEST).read_bytes())
-    except OSError:
-        raise UsageError(f"{image.name} has no {MANIFEST} beside it.", again) from None
-    except ValueError:
-        raise UsageError(f"{image.with_name(MANIFEST)} is damaged, or from a newer ranon.", again) from None
-    if manifest.image_sha256 != file_sha256(image):
-        raise UsageError(f"{image.with_name(MANIFEST)} is of another build than {image.name}.", again)
-    return manifest
-
-
-def precision_of(manifest: Manifest) -> str:
-    return "fp32" if manifest.form == "float" else "int8"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ranon.files.document import Document
 from ranon.runtimes.readers import Account, Reader, holds_any
-from ranon.runtimes.tinpu import chip, compile_log, header, library, modelmaker, transcripts
+from ranon.runtimes.tinpu import chip, compile_log, dslite, header, library, mlperf, modelmaker
 from ranon.runtimes.tinpu.account import account_of
 from ranon.runtimes.tinpu.placement import Files
 
@@ -103,9 +103,9 @@ READERS = (
     Reader(
         "dslite",
         "DSLite logs",
-        holds_any(*transcripts.DSLITE_SIGNS),
-        transcripts.read_dslite_log,
+        holds_any(*dslite.SIGNS),
+        dslite.read_dslite_log,
         run_start=re.compile("DSLite version"),
     ),
-    Reader("mlperf-tiny", "MLPerf Tiny serial logs", transcripts.is_mlperf_log, transcripts.read_mlperf_log),
+    Reader("mlperf-tiny", "MLPerf Tiny serial logs", mlperf.is_mlperf_log, mlperf.read_mlperf_log),
 )

@@ -19,7 +19,7 @@ from ranon.records.request import RunRequest
 from ranon.records.sensor import Sensor
 from ranon.runtimes.base import Bench, HostOption, Run, Runtime, model_info
 from ranon.runtimes.harness import harness_outputs
-from ranon.runtimes.tinpu import address, chip, firmware
+from ranon.runtimes.tinpu import address, chip, images
 
 
 class Tinpu(Runtime):
@@ -37,12 +37,12 @@ class Tinpu(Runtime):
         return Attachment(spec.via or "local", sysroot=spec.sysroot, resource=resource, bridge=self.name)
 
     def inspect(self, path: Path) -> ModelInfo | None:
-        manifest = firmware.manifest_of(path)
+        manifest = images.manifest_of(path)
         if manifest is None:
             return None
-        precision = firmware.precision_of(manifest)
+        precision = images.precision_of(manifest)
         return model_info(
-            path, firmware.FORMAT, inputs=manifest.inputs, outputs=manifest.outputs, precision=precision
+            path, images.FORMAT, inputs=manifest.inputs, outputs=manifest.outputs, precision=precision
         )
 
     def survey(self, spec: BoardSpec, facts: BoardFacts) -> Survey:
@@ -71,11 +71,11 @@ class Tinpu(Runtime):
         return diagnose(bench)
 
     def device_for(self, request: RunRequest) -> str | None:
-        manifest = firmware.manifest_of(request.model)
+        manifest = images.manifest_of(request.model)
         return manifest.device if manifest else None
 
     def suits(self, model: ModelInfo, report: BoardReport, device: str) -> int:
-        fits = model.format in ("onnx", firmware.FORMAT) and device in ("cpu", "npu")
+        fits = model.format in ("onnx", images.FORMAT) and device in ("cpu", "npu")
         return 20 if fits and report.board.bridge else 0
 
     def run(self, run: Run) -> None:
@@ -84,7 +84,7 @@ class Tinpu(Runtime):
         run_on_chip(run)
 
     def read(self, evidence: Evidence) -> Reading:
-        from ranon.runtimes.tinpu.running import read_run
+        from ranon.runtimes.tinpu.reading import read_run
 
         return read_run(evidence)
 

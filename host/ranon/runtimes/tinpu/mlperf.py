@@ -1,4 +1,4 @@
-"""What crosses the wire to a chip: DSLite's flashing, and MLPerf Tiny's serial protocol."""
+"""A transcript of MLPerf Tiny's serial protocol."""
 
 import re
 from statistics import fmean
@@ -7,38 +7,12 @@ from ranon.files.document import Document
 from ranon.records.reading import Reading
 from ranon.records.result import Latency
 from ranon.runtimes.readers import Account
-from ranon.runtimes.tinpu.fault_findings import CORE_HALTED
-from ranon.runtimes.tinpu.faults import flash_failure
 
-DSLITE_SIGNS = (
-    "DSLite version",
-    "Configuring Debugger (may take",
-    "(Error -260 @",
-    "Device is locked or not connected",
-)
 _WINDOW = re.compile(
     r"(?:m-warmup-start-(\d++)(?:(?!m-warmup-start).)*?)?m-infer-start-(\d++)((?:(?!m-infer-start).)*?)m-infer-done"
     r"(?:(?:(?!m-ready|m-warmup|m-infer).)*?m-results-\[([^\][]*)\])?",
     re.DOTALL,
 )
-
-
-def read_dslite_log(document: Document) -> Account:
-    text = document.text
-    version = re.search(r"DSLite version (\S+)", text)
-    succeeded = bool(re.search(r"^Success\s*$|Program verification successful", text, re.MULTILINE))
-    program = re.search(r"Loading Program: (.+)", text)
-    running = "Running..." in text
-    failure = flash_failure(text)
-    reading = Reading(failure=failure, blame="lab", version=version[1] if version else None)
-    reading.facts = {
-        "program": program[1].strip() if program else None,
-        "flashed": False if failure else succeeded or None,
-        "running": running if succeeded else None,
-    }
-    if succeeded and not running and not failure:
-        reading.findings.append(CORE_HALTED("DSLite loaded the program, and did not start it."))
-    return Account(reading, completed=succeeded)
 
 
 def is_mlperf_log(document: Document) -> bool:

@@ -1,0 +1,47 @@
+"""Readies the board's DPU for a run, and programs the FPGA with an overlay if asked."""
+
+from pathlib import Path
+
+from ranon.records.errors import LabError, UsageError
+from ranon.records.job import JOB_FOLDER, Job, Step
+from ranon.runtimes.base import Run
+from ranon.runtimes.dpu import findings, survey
+from ranon.runtimes.dpu.jobs import SETUP_TIMEOUT_S, refuse
+from ranon.runtimes.known_errors import last_words
+
+_OVERLAY_PARTS = (".bit", ".hwh", ".xclbin")
+
+
+def _overlay_files(name: str) -> dict[str, Path]:
+    """Empty for an overlay that is not on this host, which PYNQ then looks for on the board."""
+    path = Path(name).expanduser()
+    if path.suffix != ".bit":
+        raise UsageError(f"The overlay {name} is not a .bit file.", "Name the bitstream, such as dpu.bit.")
+    parts = [path.with_suffix(suffix) for suffix in _OVERLAY_PARTS] if path.is_file() else []
+    if absent := [part.name for part in parts if not part.is_file()]:
+        raise UsageError(f"{' and '.join(absent)} must lie beside {path}.", "Copy the whole overlay there.")
+    return {f"overlay/{part.name}": part.absolute() for part in parts}
+
+
+def open_dpu(run: Run) -> dict[str, str]:
+    """Makes sure that the DPU can be opened, and gives the environment for all that follows."""
+    name = run.request.options.get("overlay")
+    if name is None:
+        if survey.survey_board(run.facts).status is None:
+            raise LabError(f"{run.report.board.name} has no DPU.", "Name a board that has one with --on.")
+        refuse(survey.driver_problem(run.facts))
+        return {}
+    files = _overlay_files(name)
+    refuse(survey.missing_vart(run.facts, "pynq_dpu"))
+    run.observer.progress("Programming the FPGA")
+    place = f"{JOB_FOLDER}/{next(iter(files))}" if files else name
+    step = Step(
+        name="overlay", runner="ranon_agent.runners.dpu_overlay", argv=[place], timeout_s=SETUP_TIMEOUT_S
+    )
+    job = run.submit(Job("overlay", [step], dict(files)))
+    if job.status != "ok":
+        said = last_words(job.log(step.name), 1) or job.status
+        refuse(findings.OVERLAY_FAILED(f"The overlay {name} did not load: {said}."))
+    run.evidence.conditions["overlay"] = Path(name).name
+    # pynq_dpu puts the .xclbin there. This spares /etc/vart.conf, which may name another.
+    return {"XLNX_VART_FIRMWARE": f"/usr/lib/{Path(name).stem}.xclbin"}

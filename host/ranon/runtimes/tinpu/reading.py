@@ -1,0 +1,73 @@
+"""What the evidence of a run on the chip says."""
+
+from typing import Any
+
+from ranon.records.evidence import Evidence
+from ranon.records.reading import Reading
+from ranon.records.result import Activity
+from ranon.records.units import counted
+from ranon.runtimes import harness
+from ranon.runtimes.simulator.findings import SIMULATED
+from ranon.runtimes.tinpu import fault_findings, images
+from ranon.runtimes.tinpu.faults import read_fault
+from ranon.runtimes.tinpu.images import Manifest
+
+
+def _read_interrupts(reading: Reading, counts: list[int], manifest: Manifest) -> None:
+    if not counts:
+        reading.activity["npu"] = Activity(
+            state="unknown", reason="this library's interrupts cannot be counted"
+        )
+        return
+    reading.activity["npu"] = Activity(state="seen" if any(counts) else "idle", events=sum(counts))
+    reading.facts["interrupts_per_inference"] = fewest = min(counts)
+    claimed = len(manifest.facts["npu_layers"])
+    if reading.placement and fewest < claimed:
+        reading.placement.complete = False
+        reading.placement.gap = (
+            f"mod.a has {claimed} NPU layers, and an inference raised {counted(fewest, 'interrupt')}."
+        )
+        reading.placement.remedy = "Compare its cycles with those of --device cpu."
+
+
+def _read_chip_times(reading: Reading, wire: Reading, report: dict[str, Any], manifest: Manifest) -> None:
+    """The harness timed the wire. It only says how many inferences each phase made."""
+    hertz, cycles = int(report["firmware"]["hertz"]), report["cycles"]
+    start = 1 + len(wire.warmup_ms)
+    timed = slice(start, start + len(wire.samples_ms))
+    times_ms = [count / hertz * 1000 for count in cycles]
+    reading.first_inference_ms, reading.warmup_ms, reading.samples_ms = (
+        times_ms[0],
+        times_ms[1:start],
+        times_ms[timed],
+    )
+    reading.starts_s, reading.scope = wire.starts_s, "inference on the chip, to the finished flag"
+    reading.memory |= manifest.memory
+    reading.conditions["clock_hz"] = hertz
+    reading.facts["median_cycles"] = sorted(cycles[timed])[len(wire.samples_ms) // 2]
+    if manifest.device == "npu":
+        _read_interrupts(reading, report["interrupts"][timed], manifest)
+
+
+def read_run(evidence: Evidence) -> Reading:
+    manifest = Manifest.model_validate(evidence.notes["firmware"])
+    wire, report = harness.read_harness(evidence), harness.harness_report(evidence)
+    reading = Reading(wire.failure, wire.blame, manifest.compiler_version, images.precision_of(manifest))
+    # The TINPU graph is itself the chip's integer arithmetic, so its outputs have no rounding to excuse.
+    reading.checked_as = "fp32" if manifest.form == "tinpu" else None
+    reading.placement, reading.findings = manifest.placement, [*manifest.findings]
+    reading.facts = {**manifest.facts, "model_hash": manifest.model_hash, "flashed": "flash" in report}
+    reading.facts |= {key: report.get(key) for key in ("port", "probe")}
+    if report.get("firmware", {}).get("emulated") == "1":
+        reading.simulated = True
+        message = f"The firmware ran on an emulated {report['firmware']['chip']}, so its times mean nothing."
+        reading.findings.append(SIMULATED(message))
+    if report.get("repeats"):
+        reading.findings.append(
+            fault_findings.LINE_RETRIED(f"{counted(report['repeats'], 'command')} had to be sent again.")
+        )
+    if fault := read_fault(report):
+        reading.failure, reading.blame = fault
+    elif wire.samples_ms:
+        _read_chip_times(reading, wire, report, manifest)
+    return reading
