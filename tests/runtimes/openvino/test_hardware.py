@@ -84,7 +84,7 @@ def test_the_npu_is_read_in_seconds_hertz_and_bytes(tmp_path):
 def test_the_survey_names_what_is_missing_with_its_fix():
     files = [
         BoardFile(path=f"/{VENDOR}", text="0x8086\n"),
-        BoardFile(path="/dev/dri/renderD128", group="render"),
+        BoardFile(path="/dev/dri/renderD128", mode=0o660, group="render"),
         BoardFile(path=f"/{NPU}/uevent", text="DRIVER=intel_vpu\n"),
     ]
     survey = OpenVino().survey(BoardSpec(address="local"), BoardFacts(files=files))
@@ -98,3 +98,10 @@ def test_the_survey_names_what_is_missing_with_its_fix():
 def test_another_vendors_gpu_is_not_intels():
     facts = BoardFacts(files=[BoardFile(path=f"/{VENDOR}", text="0x1002\n")])
     assert OpenVino().survey(BoardSpec(address="local"), facts).accelerators == []
+
+
+@pytest.mark.parametrize(("mode", "group"), [(0o600, "root"), (0o660, "root"), (0o640, "render")])
+def test_no_group_is_offered_that_is_roots_or_would_not_open_the_gpu(mode, group):
+    node = BoardFile(path="/dev/dri/renderD128", mode=mode, group=group)
+    facts = BoardFacts(files=[BoardFile(path=f"/{VENDOR}", text="0x8086\n"), node])
+    assert OpenVino().survey(BoardSpec(address="local"), facts).accelerators[0].problem.fix == "Use --sudo."

@@ -119,3 +119,13 @@ def test_the_simulated_rb5(tmp_path):
         "full",
     )
     assert result.outputs.status == "match"
+
+
+def test_a_group_that_may_only_read_opens_the_dsp_and_not_the_gpu():
+    nodes = [
+        BoardFile(path=path, mode=0o640, group="media") for path in ("/dev/fastrpc-cdsp", "/dev/kgsl-3d0")
+    ]
+    offered = {
+        one.name: "usermod" in one.problem.fix for one in survey_board(BoardFacts(files=nodes)).accelerators
+    }
+    assert offered == {"dsp": True, "gpu": False}

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
+from ranon.records.board import BoardFacts
 from ranon.records.finding import Finding
 from ranon.records.job import Job, Step
 from ranon.runtimes.base import Bench
 from ranon.runtimes.dpu import board_tools, findings, survey
 from ranon.runtimes.dpu.config import DpuConfig, config_mismatch, fingerprint_mismatch
 from ranon.runtimes.dpu.elf import ElfKernel
+from ranon.runtimes.surveying import first_program
 
 DETAIL = "dpu"  # The key, among a board's details, of its first core's configuration.
 _QUERY_TIMEOUT_S = 60.0
@@ -19,9 +21,10 @@ def library_path(bench: Bench) -> dict[str, str]:
     return {"LD_LIBRARY_PATH": ":".join(filter(None, [given, survey.LIBRARY_FOLDER]))}
 
 
-def _questions(programs: Mapping[str, str]) -> dict[str, list[str]]:
+def _questions(facts: BoardFacts) -> dict[str, list[str]]:
+    programs = facts.programs
     questions: dict[str, list[str]] = {}
-    if dexplorer := next((programs[name] for name in survey.DEXPLORER if name in programs), None):
+    if dexplorer := first_program(facts, survey.DEXPLORER):
         questions |= {"dexplorer": [dexplorer, "-w"], "dexplorer-version": [dexplorer, "-v"]}
     if "xdputil" in programs:
         questions["xdputil"] = [programs["xdputil"], "query"]
@@ -41,7 +44,7 @@ def ask_board(bench: Bench, env: Mapping[str, str] | None = None) -> tuple[list[
             timeout_s=_QUERY_TIMEOUT_S,
             optional=True,
         )
-        for name, argv in _questions(bench.facts.programs).items()
+        for name, argv in _questions(bench.facts).items()
     ]
     if not steps:
         return [], None

@@ -4,6 +4,7 @@ from ranon.records.board import Accelerator, BoardFacts, Probe, RuntimeStatus, S
 from ranon.records.finding import Finding
 from ranon.records.sensor import JOBS_FINISHED, JOBS_SCHEDULED, Sensor
 from ranon.runtimes.dpu import findings
+from ranon.runtimes.surveying import device_tree
 
 NAME, FAMILY = "dpu", "zynq"
 DEVICE_FILE, DPU_INFO = "/dev/dpu", "/proc/dpu_info"
@@ -14,10 +15,8 @@ DEXPLORER = ("dexplorer", "/usr/local/bin/dexplorer")
 _N2CUBE = (f"{LIBRARY_FOLDER}/libn2cube.so", "/usr/lib/libn2cube.so")
 _DRIVER, _DRIVER_VERSION = "/sys/module/dpu", "/sys/module/dpu/parameters/version"
 _ZOCL, _RENDER_NODES = "/sys/module/zocl", "/dev/dri/renderD*"
-_TREES = ("/sys/firmware/devicetree/base", "/proc/device-tree")
-_COMPATIBLE, _MODEL, _PYNQ_BOARD, _DPU_NODE = (
-    tuple(f"{tree}/{name}" for tree in _TREES)
-    for name in ("compatible", "model", "chosen/pynq_board", "*/dpu*/compatible")
+_COMPATIBLE, _MODEL, _PYNQ_BOARD, _DPU_NODE = map(
+    device_tree, ("compatible", "model", "chosen/pynq_board", "*/dpu*/compatible")
 )
 _PYNQ_VENV, _VART_CONF = "/usr/local/share/pynq-venv", "/etc/vart.conf"
 _PYNQ_OPTIONS = f"--sudo --setup /etc/profile.d/xrt_setup.sh --python {_PYNQ_VENV}/bin/python3"

@@ -7,6 +7,7 @@ from ranon.records.board import Accelerator, BoardFacts, Probe
 from ranon.records.finding import Finding
 from ranon.records.sensor import Sensor
 from ranon.runtimes.openvino import findings
+from ranon.runtimes.surveying import group_fix
 
 _INTEL = "0x8086"
 _GPU_VENDOR = "/sys/class/drm/renderD*/device/vendor"
@@ -94,7 +95,7 @@ def _access_problem(facts: BoardFacts, nodes: list[str], what: str) -> Finding |
         )
     return findings.DEVICE_MISSING(
         f"This user may not open {present[0].path}, Intel's {what}.",
-        f"Run `sudo usermod -aG {present[0].group or 'render'} $USER` and log in again, or use --sudo.",
+        group_fix(present[0]) or "Use --sudo.",
     )
 
 

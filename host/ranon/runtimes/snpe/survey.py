@@ -9,11 +9,12 @@ from ranon.records.finding import Finding
 from ranon.records.sensor import Sensor
 from ranon.runtimes.snpe import findings
 from ranon.runtimes.snpe.sdk import find_sdk
+from ranon.runtimes.surveying import device_tree, group_fix
 
 NAME, FAMILY, RB5 = "snpe", "qualcomm", "rb5"
 ON_THE_DSP = ("dsp", "aip")
 KGSL = "/sys/class/kgsl/kgsl-3d0"
-_COMPATIBLE = ("/sys/firmware/devicetree/base/compatible", "/proc/device-tree/compatible")
+_COMPATIBLE = device_tree("compatible")
 _SOC_ID, _GPU_NODE = "/sys/devices/soc0/soc_id", "/dev/kgsl-3d0"
 _DSP_NODES = ("/dev/adsprpc-smd", "/dev/fastrpc-cdsp", "/dev/adsprpc-smd-secure", "/dev/fastrpc-cdsp-secure")
 # Qualcomm's kernel, then mainline. The numbers change between boots, so the DSP is found by its name.
@@ -54,11 +55,10 @@ def _cdsp_file(facts: BoardFacts, name: str) -> str | None:
     return facts.text(str(folders[0] / name)) if folders else None
 
 
-def _forbidden(node: BoardFile) -> Finding:
-    fix = f"Run `sudo usermod -aG {node.group} $USER` on the board and log in again, or use --sudo."
+def _forbidden(node: BoardFile, *, writes: bool) -> Finding:
     return findings.NODE_FORBIDDEN(
         f"This user may not open {node.path} (mode {node.mode & 0o777:o}, group {node.group}).",
-        fix if node.mode & 0o040 and node.group not in ("", "root") else None,
+        group_fix(node, writes=writes),
     )
 
 
@@ -66,7 +66,7 @@ def _dsp_problem(nodes: list[BoardFile], state: str | None) -> Finding | None:
     if not nodes:
         return findings.NODE_MISSING(f"There is neither {_DSP_NODES[0]} nor {_DSP_NODES[1]}.")
     if not any(node.readable for node in nodes):
-        return _forbidden(nodes[0])
+        return _forbidden(nodes[0], writes=False)
     return findings.DSP_OFFLINE(f"The cDSP's state is {state}.") if state in _DOWN else None
 
 
@@ -93,7 +93,8 @@ def survey_board(facts: BoardFacts) -> Survey:
         description = "Hexagon v66 compute DSP" if is_rb5 else "Hexagon DSP"
         accelerators.append(Accelerator(name="dsp", description=description, problem=problem))
     if gpu_node or gpu_model:
-        closed = next((_forbidden(node) for node in gpu_node if not (node.readable and node.writable)), None)
+        shut = [node for node in gpu_node if not (node.readable and node.writable)]
+        closed = _forbidden(shut[0], writes=True) if shut else None
         accelerators.append(Accelerator(name="gpu", description=gpu_model or "Adreno GPU", problem=closed))
     if is_rb5:
         accelerators.append(Accelerator(name="aip", description="HTA with the DSP", problem=problem))

@@ -5,13 +5,13 @@ from dataclasses import asdict
 
 from ranon.records.board import Accelerator, BoardFacts, Probe, RuntimeStatus, Survey
 from ranon.records.finding import Finding
+from ranon.runtimes.surveying import device_tree, first_program, group_fix
 from ranon.runtimes.tensorrt import clocks, findings
 from ranon.runtimes.tensorrt.identity import Identity, identify, l4t_in
 from ranon.runtimes.tensorrt.sensors import DLA_FOLDERS
 from ranon.runtimes.tensorrt.versions import LAST_WITH_DLA, Version, parse_version, spelt
 
 NAME = "tensorrt"
-_TREES = ("/sys/firmware/devicetree/base", "/proc/device-tree")
 _RELEASE = "/etc/nv_tegra_release"
 _LIBRARIES = "/usr/lib/aarch64-linux-gnu/libnvinfer.so.*.*.*"
 _DLA_NODE = "/dev/nvhost-ctrl-nvdla"
@@ -22,7 +22,8 @@ _JETSON_CLOCKS = ("jetson_clocks", "/usr/bin/jetson_clocks")
 
 PROBE = Probe(
     files=(
-        *(f"{tree}/{name}" for tree in _TREES for name in ("compatible", "model")),
+        *device_tree("compatible"),
+        *device_tree("model"),
         *(f"{folder}/*.nvdla[01]/{name}" for folder in DLA_FOLDERS for name in ("driver", "power/control")),
         f"{_DLA_NODE}[01]",
         _RELEASE,
@@ -34,20 +35,16 @@ PROBE = Probe(
 )
 
 
-def _program(facts: BoardFacts, names: tuple[str, ...]) -> str | None:
-    return next((facts.programs[name] for name in names if name in facts.programs), None)
-
-
 def trtexec_on(facts: BoardFacts) -> str | None:
-    return _program(facts, _TRTEXEC)
+    return first_program(facts, _TRTEXEC)
 
 
 def nvpmodel_on(facts: BoardFacts) -> str | None:
-    return _program(facts, _NVPMODEL)
+    return first_program(facts, _NVPMODEL)
 
 
 def jetson_clocks_on(facts: BoardFacts) -> str | None:
-    return _program(facts, _JETSON_CLOCKS)
+    return first_program(facts, _JETSON_CLOCKS)
 
 
 def power_modes(facts: BoardFacts) -> dict[int, str]:
@@ -61,7 +58,7 @@ def library_version(facts: BoardFacts) -> Version | None:
 
 
 def identity_of(facts: BoardFacts) -> Identity:
-    compatible = facts.text(*(f"{tree}/compatible" for tree in _TREES))
+    compatible = facts.text(*device_tree("compatible"))
     return identify(compatible or "", l4t_in(facts.text(_RELEASE) or ""))
 
 
@@ -98,10 +95,9 @@ def _node_problem(facts: BoardFacts, core: int) -> Finding | None:
     node = next(iter(facts.matching(f"{_DLA_NODE}{core}")), None)
     if node is None or (node.readable and node.writable):
         return None
-    fix = f"Run `sudo usermod -aG {node.group} $USER` on the board and log in again, or use --sudo."
     return findings.DLA_NODE_UNREADABLE(
         f"This user cannot open {node.path} (group {node.group}, mode {node.mode & 0o777:04o}).",
-        fix if node.group != "root" and node.mode & 0o060 == 0o060 else "Use --sudo.",
+        group_fix(node) or "Use --sudo.",
     )
 
 
