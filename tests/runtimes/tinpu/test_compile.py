@@ -5,8 +5,10 @@ import pytest
 import ranon
 from ranon.records.errors import LabError, UsageError
 from ranon.records.observer import Observer
+from ranon.runtimes.tinpu.compiler import TinpuCompiler
 from ranon.workflows.compile import compile_model, make_compile_request
 from tests.runtimes.tinpu import models
+from tests.support.models import node, save_model, tensor
 from tests.support.pastes import explained
 from tests.support.rules import layer_model
 
@@ -67,3 +69,14 @@ def test_what_is_missing_or_wrong_is_named(toolchain, tmp_path):
             compiled(model, **options)
     with pytest.raises(UsageError, match="no fixed shape"):
         compiled(models.pointwise(tmp_path / "free.onnx", batch="n"))
+
+
+def test_a_scalar_input_has_a_fixed_shape_and_one_of_unknown_rank_has_not(toolchain, tmp_path):
+    def planned(shape):
+        inputs, nodes = [tensor("x", [1, 4]), tensor("gain", shape)], [node("Mul", ["x", "gain"], "y")]
+        model = save_model(tmp_path / f"{shape}.onnx", nodes, inputs, [tensor("y", [1, 4])])
+        return TinpuCompiler().plan(make_compile_request("f28p55", model=model), None)
+
+    assert planned([]).device == "npu"
+    with pytest.raises(UsageError, match=r"gain \(any shape\) has no fixed shape"):
+        planned(None)

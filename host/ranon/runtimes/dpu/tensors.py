@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ranon.graphs.shapes import spell
+from ranon.graphs.shapes import fits, spell
 from ranon.graphs.tensor_sources import Array, name_for
 from ranon.records.base import Record
 from ranon.records.errors import UsageError
@@ -116,10 +116,8 @@ def _softmax(values: Array) -> Array:
     return shares
 
 
-def _fits(shape: Sequence[int], reference: Sequence[int | str | None]) -> bool:
-    return len(shape) == len(reference) and all(
-        not isinstance(wanted, int) or size == wanted for size, wanted in zip(shape, reference, strict=True)
-    )
+def _fits_one(values: Array, shapes: Sequence[Sequence[int | str | None]]) -> bool:
+    return any(fits(values.shape, TensorSpec(name="", dtype="float32", shape=[*shape])) for shape in shapes)
 
 
 def _as_reference(values: Array, shapes: Sequence[Sequence[int | str | None]], channels_first: bool) -> Array:
@@ -128,12 +126,12 @@ def _as_reference(values: Array, shapes: Sequence[Sequence[int | str | None]], c
     layouts = [values.transpose(_TO_FIRST), values][:: 1 if channels_first else -1]
     if values.shape[1:3] == (1, 1):
         layouts.append(values[:, 0, 0])
-    return next((one for one in layouts if any(_fits(one.shape, shape) for shape in shapes)), values)
+    return next((one for one in layouts if _fits_one(one, shapes)), values)
 
 
 def fit_reference(outputs: Sequence[DeviceTensor], shapes: Sequence[Sequence[int | str | None]]) -> bool:
     laid_out = (_as_reference(np.empty(tensor.shape, np.int8), shapes, False) for tensor in outputs)
-    return all(any(_fits(values.shape, shape) for shape in shapes) for values in laid_out)
+    return all(_fits_one(values, shapes) for values in laid_out)
 
 
 def dequantize(samples: list[Tensors], notes: dict[str, Any]) -> list[Tensors]:

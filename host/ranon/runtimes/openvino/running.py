@@ -5,6 +5,7 @@ import posixpath
 from typing import Any
 
 from ranon.files.digests import digest_of, file_sha256
+from ranon.graphs.shapes import fixed_shape
 from ranon.records.job import Blob, Job
 from ranon.runtimes import harness
 from ranon.runtimes.base import Run
@@ -74,9 +75,7 @@ def run_jobs(run: Run) -> None:
         "plugins": list(plugins),
         "outputs": [spec.name for spec in run.model.outputs or []],
         "layer_names": run.model.details.get("layer_names", {}),
-        "dynamic": [
-            s.name for s in run.model.inputs or [] if not all(isinstance(n, int) for n in s.shape or [])
-        ],
+        "dynamic": [spec.name for spec in run.model.inputs or [] if fixed_shape(spec) is None],
         # OpenVINO's own key leaves extensions out, so each set of options gets a folder.
         "cache_dir": "cache" if own_cache is None else own_cache and posixpath.join(own_cache, key[:16]),
         "keep_cache": own_cache is None,

@@ -8,6 +8,7 @@ from pathlib import Path
 from ranon.files.digests import digest_of, file_sha256
 from ranon.files.document import open_document
 from ranon.graphs.onnx_file import inspect_onnx
+from ranon.graphs.shapes import fits, fixed_shape
 from ranon.records.errors import UsageError
 from ranon.records.evidence import JobEvidence
 from ranon.records.job import Blob, Job
@@ -53,8 +54,7 @@ def _note_operators(run: Run, model: Path, mentions: str) -> None:
 
 def _free_shapes(specs: list[TensorSpec], sample: Tensors) -> dict[str, list[int]]:
     """trtexec refuses --shapes for a model whose shapes are all fixed."""
-    free = [spec for spec in specs if spec.shape is None or not all(isinstance(x, int) for x in spec.shape)]
-    return {spec.name: list(sample[spec.name].shape) for spec in free}
+    return {spec.name: list(sample[spec.name].shape) for spec in specs if fixed_shape(spec) is None}
 
 
 def _feed(
@@ -133,10 +133,7 @@ def _paired(
     for spec in theirs:
         shape, other = inputs[names[spec.name]], spec.shape or []
         shape = [1, *shape] if len(other) == len(shape) + 1 else shape  # An implicit batch.
-        if spec.shape is not None and (
-            len(other) != len(shape)
-            or any(isinstance(a, int) and a != b for a, b in zip(other, shape, strict=True))
-        ):
+        if not fits(tuple(shape), spec):
             raise UsageError(
                 f"{model} takes {names[spec.name]} of shape {shape}, but the reference takes {other}.",
                 "Give the model that the engine was built from, and --shape for a dynamic engine.",

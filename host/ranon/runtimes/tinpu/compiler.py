@@ -7,7 +7,7 @@ from ranon.files.digests import digest_of, file_sha256
 from ranon.files.text import read_text
 from ranon.graphs.onnx_file import inspect_onnx
 from ranon.graphs.rules.engine import load_graph, predict
-from ranon.graphs.shapes import spell
+from ranon.graphs.shapes import fixed_shape, spell
 from ranon.records.compilation import CompileRequest
 from ranon.records.errors import ModelError, UsageError
 from ranon.records.model import TensorSpec
@@ -147,12 +147,10 @@ class TinpuCompiler(Compiler):
             fix = "Set FORCE_NO_TI_C28_SOFT_OFFLOAD=true in the prefix, and leave the option out."
             raise UsageError("hardware_fc cannot reach a tool behind a prefix.", fix)
         for spec in inspect_onnx(request.model).inputs or []:
-            if spec.name not in request.shapes and not all(
-                isinstance(size, int) for size in spec.shape or [None]
-            ):
-                shape = spell([size or "?" for size in spec.shape or []])
+            if spec.name not in request.shapes and fixed_shape(spec) is None:
                 raise UsageError(
-                    f"The input {spec.name} ({shape}) has no fixed shape.", "Give one with --shape."
+                    f"The input {spec.name} ({spell(spec.shape)}) has no fixed shape.",
+                    "Give one with --shape.",
                 )
         tools, ware = toolchain.tools(request.options), toolchain.find_ware(request.options)
         return Recipe(tools, sources=[firmware.sources_folder(), *ware.paths], device=device)

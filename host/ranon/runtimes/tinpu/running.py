@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from ranon.graphs.shapes import fixed_shape
 from ranon.records.errors import UnsuitedError, UsageError
 from ranon.records.units import parse_seconds
 from ranon.runtimes import harness
@@ -51,7 +52,7 @@ def _image(run: Run) -> Path:
     from ranon.runtimes.compile_cache import compile_cached, request_for
 
     fed = run.inputs().samples[0]
-    free = [s.name for s in run.model.inputs or [] if not all(isinstance(n, int) for n in s.shape or [None])]
+    free = [s.name for s in run.model.inputs or [] if fixed_shape(s) is None]
     request = request_for(run.request, chip.TARGET, device=run.device, shapes={n: fed[n].shape for n in free})
     return compile_cached(request, None, run.observer).paths[0]
 
