@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import subprocess
-from typing import List, Optional, Tuple
+from typing import List, Optional, Tuple, Union
 
 from ranon_agent.devices import devices_matching
 from ranon_agent.home import Plain
@@ -49,10 +49,16 @@ def locate(plan: Plain) -> Tuple[str, Optional[str]]:
     return found[0], None
 
 
+def _in_number_order(path: str) -> List[Union[str, int]]:
+    """As text, ccs930 would come after ccs1281."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", path))]
+
+
 def find_dslite() -> Optional[str]:
     roots = (glob.escape(os.path.expanduser("~")), "/opt", "/Applications")
     installed = [path for root in roots for place in _DSLITE_PLACES for path in glob.glob(place.format(root))]
-    return shutil.which("DSLite") or shutil.which("dslite.sh") or max(installed, default=None)
+    newest = max(installed, key=_in_number_order, default=None)
+    return shutil.which("DSLite") or shutil.which("dslite.sh") or newest
 
 
 def _write_config(text: str, serial: Optional[str]) -> None:

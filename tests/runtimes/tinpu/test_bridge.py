@@ -8,6 +8,7 @@ import ranon
 from ranon.pipeline import connect
 from ranon.records.observer import Observer
 from ranon.workflows.doctor import doctor
+from ranon_agent.runners import xds110
 from tests.runtimes.tinpu import models
 from tests.support import cli
 
@@ -111,3 +112,13 @@ def test_watching_a_chip_is_refused_and_passes_no_gate(tmp_path):
     board = ["serial://auto?target=f28p55", "--sysroot", tmp_path]
     refused = cli.ranon("watch", *board, "--for", "1s", "--expect-active", "npu", status=2)
     assert "nothing to sample" in refused.stderr
+
+
+def test_the_newest_dslite_is_chosen_by_its_number(tmp_path, monkeypatch):
+    place = "ti/{}/ccs/ccs_base/DebugServer/bin/DSLite"
+    for release in ("ccs930", "ccs1281", "ccs1040"):
+        (tmp_path / place.format(release)).parent.mkdir(parents=True)
+        (tmp_path / place.format(release)).touch()
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert xds110.find_dslite() == str(tmp_path / place.format("ccs1281"))
