@@ -5,6 +5,7 @@ the harness leaves report.json, latencies.f64, starts.f64, warmup.f64 and output
 `profile` it only loads the model and leaves profile.json, since profiling spoils timing.
 """
 
+import contextlib
 import json
 import os
 import resource
@@ -12,7 +13,7 @@ import sys
 import time
 import traceback
 from array import array
-from typing import Any, Callable, List, NamedTuple, Tuple, Type
+from typing import Any, Callable, Iterator, List, NamedTuple, Tuple, Type
 
 from ranon_agent.home import Plain, read_json, write_json
 
@@ -202,12 +203,27 @@ def _measure(session: Session, infer: Callable[[], Any], supervisor: Supervisor)
     report["outputs"] = _save_outputs(session, plan["samples"])
 
 
+@contextlib.contextmanager
+def last_act(report: Plain, path: str) -> Iterator[None]:
+    """Writes `report`, with any error, and ends the process."""
+    try:
+        yield
+    except Exception as error:
+        traceback.print_exc()
+        report["error"] = {"type": type(error).__name__, "message": str(error)}
+    write_json(path, report)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # Vendor libraries hang and crash in their destructors.
+    os._exit(1 if "error" in report else 0)
+
+
 def run(session_class: Type[Session]) -> None:
     plan, profiling = read_json("plan.json"), sys.argv[1:] == ["profile"]
     report: Plain = {}
     path = "profile.json" if profiling else "report.json"
     supervisor = Supervisor(report)
-    try:
+    with last_act(report, path):
         supervisor.enter("import")
         session = session_class(plan, report, profiling)
         write_json(path, report)  # A crash in the library still leaves its version.
@@ -220,11 +236,3 @@ def run(session_class: Type[Session]) -> None:
         else:
             _measure(session, infer, supervisor)
         report["phase"] = "done"
-    except Exception as error:
-        traceback.print_exc()
-        report["error"] = {"type": type(error).__name__, "message": str(error)}
-    write_json(path, report)
-    sys.stdout.flush()
-    sys.stderr.flush()
-    # Vendor libraries hang and crash in their destructors.
-    os._exit(1 if "error" in report else 0)

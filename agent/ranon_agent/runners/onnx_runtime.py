@@ -14,15 +14,20 @@ _PROFILED_RUNS, _PROFILED_S = 20, 1.0
 _LOG_INFO = 1
 
 
+def import_without_telemetry() -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
 class OnnxRuntimeSession(harness.Session):
     def __init__(self, plan: Plain, report: Plain, profiling: bool) -> None:
         super().__init__(plan, report, profiling)
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         import numpy
-        import onnxruntime
 
-        onnxruntime.disable_telemetry_events()
-        self._ort = onnxruntime
+        self._ort = onnxruntime = import_without_telemetry()
         report.update(version=onnxruntime.__version__, numpy=numpy.__version__)
         self._provider = self._first_available(plan["providers"])
         report["provider"] = self._provider

@@ -1,25 +1,21 @@
 """Runs the parts of a simulated model on the CPU, and moves each device's counters while its parts run."""
 
-import os
 import threading
 import time
 from typing import Any, Callable, List
 
 from ranon_agent.home import Plain
 from ranon_agent.runners import harness
+from ranon_agent.runners.onnx_runtime import import_without_telemetry
 from ranon_agent.runners.simulator_counters import TICK_S, load_meters
 
 
 class _Simulation(harness.Session):
     def __init__(self, plan: Plain, report: Plain, profiling: bool) -> None:
         super().__init__(plan, report, profiling)
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
-
-        onnxruntime.disable_telemetry_events()
-        self._library = onnxruntime
+        self._library = import_without_telemetry()
         self._meters = load_meters()
-        report["onnxruntime"] = onnxruntime.__version__
+        report["onnxruntime"] = self._library.__version__
 
     def _open(self, path: str) -> Any:
         options = self._library.SessionOptions()

@@ -19,10 +19,10 @@ from ranon.records.compilation import CompileRequest
 from ranon.records.errors import LabError, ModelError, UsageError
 from ranon.records.finding import Finding
 from ranon.records.observer import Observer
+from ranon.records.options import refuse_unknown
 from ranon.records.request import RunRequest
 from ranon.runtimes.compiling import Compiler, KnownBoard, Recipe, Workshop, compiler_for, named_file
 from ranon.runtimes.host_tools import identify, parse_prefix
-from ranon.runtimes.options import refuse_unknown
 
 _MANIFEST = "ranon-build.json"
 _FLAGS = {

@@ -35,6 +35,12 @@ def wants_profile(run: Run) -> bool:
     return run.device != "cpu" if run.request.profile is None else run.request.profile
 
 
+def module_path(files: Files) -> dict[str, str]:
+    """For a step's `prepend`, so that its Python finds the archives among `files`."""
+    archives = [f"{JOB_FOLDER}/{name}" for name, content in files.items() if isinstance(content, Archive)]
+    return {"PYTHONPATH": ":".join(archives)} if archives else {}
+
+
 def _packed(samples: list[Tensors]) -> tuple[list[list[dict[str, Any]]], bytes]:
     index: list[list[dict[str, Any]]] = []
     chunks, offset = [], 0
@@ -63,12 +69,7 @@ def harness_job(
     index, data = _packed(run.inputs().samples if samples is None else samples)
     loop = {"iterations": request.iterations, "duration_s": request.duration, "warmup": request.warmup}
     whole_plan = {**plan, **loop, "rate": request.rate, "samples": index}
-    archives = ":".join(
-        f"{JOB_FOLDER}/{name}" for name, content in files.items() if isinstance(content, Archive)
-    )
-    step = Step(
-        name=MEASURE, runner=runner, env=dict(env or {}), prepend={"PYTHONPATH": archives} if archives else {}
-    )
+    step = Step(name=MEASURE, runner=runner, env=dict(env or {}), prepend=module_path(files))
     steps = [step.model_copy(update={"measured": True})]
     if profile:
         steps.append(step.model_copy(update={"name": PROFILE, "argv": [PROFILE], "optional": True}))

@@ -38,7 +38,7 @@ def command(
     RUN is the id of a run or a suite, a unique prefix of one, `last` or `suite:last`.
     """
     from ranon.store.names import open_named
-    from ranon.store.suites import SUITE_MARK, find_suite, load_suite
+    from ranon.store.suites import find_suite, load_suite
     from ranon.workflows.report import FORMATS, gather
 
     paths = given(files)
@@ -52,7 +52,7 @@ def command(
         raise UsageError("--json and the report would both go to stdout.", "Give the report a file.")
     if max_slowdown is not None and against is None:
         raise UsageError("--max-slowdown has nothing to compare with.", "Name a suite with --against.")
-    earlier = None if against is None else load_suite(find_suite(against.lower().removeprefix(SUITE_MARK)))
+    earlier = None if against is None else load_suite(find_suite(against))
     contents = gather([open_named(name) for name in runs], earlier, max_slowdown)
     for kind, path in paths.items():
         _write(path, FORMATS[kind](contents).encode())

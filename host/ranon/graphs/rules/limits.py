@@ -120,16 +120,16 @@ def _features(node: Node) -> tuple[int, int]:
     )
 
 
-_WEIGHTED_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+WEIGHTED_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 def input_channels(node: Node) -> int:
     """For Gemm and MatMul, the features."""
-    return _features(node)[0] if node.op in _WEIGHTED_OPS else node.input().dim(1)
+    return _features(node)[0] if node.op in WEIGHTED_OPS else node.input().dim(1)
 
 
 def output_channels(node: Node) -> int:
-    return _features(node)[1] if node.op in _WEIGHTED_OPS else node.output.dim(1)
+    return _features(node)[1] if node.op in WEIGHTED_OPS else node.output.dim(1)
 
 
 def is_depthwise(node: Node) -> bool:

@@ -8,6 +8,7 @@ from typing import Literal
 from ranon.graphs.rules.table import Table
 from ranon.records.base import nearest
 from ranon.records.errors import UnsuitedError, UsageError
+from ranon.records.options import refuse_unknown
 
 _VERSION_OPTION = "version"
 
@@ -119,10 +120,7 @@ class Target:
         return Settings(chosen, precision, _parse_version(version) if version else None, options)
 
     def check_options(self, options: Mapping[str, str]) -> None:
-        known = [*self.options, *([_VERSION_OPTION] if self.runtime else [])]
-        if unknown := next((key for key in options if key not in known), None):
-            fix = nearest(unknown, known) if known else "It takes none."
-            raise UsageError(f"{self.name} has no option {unknown}.", fix)
+        refuse_unknown(options, [*self.options, *([_VERSION_OPTION] if self.runtime else [])], self.name)
 
 
 def _parse_version(text: str) -> tuple[int, ...]:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from ranon.graphs.rules import limits
 from ranon.graphs.rules.graph import Node, shape_text
+from ranon.graphs.rules.limits import WEIGHTED_OPS
 from ranon.graphs.rules.table import CONVERSION_OPS, Test
 from ranon.runtimes.dpu.config import FEATURES, DpuConfig
 
-_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _SLOPES = (0.1, 26 / 256)
 
 
@@ -39,7 +39,9 @@ def after_depthwise(node: Node) -> bool:
 
 def follows_weights(node: Node) -> str | None:
     before = _producer(node)
-    return None if before and before.op in _WEIGHTED else f"it follows {before.op if before else 'the input'}"
+    return (
+        None if before and before.op in WEIGHTED_OPS else f"it follows {before.op if before else 'the input'}"
+    )
 
 
 def needs(dpu: DpuConfig, feature: str) -> Test:

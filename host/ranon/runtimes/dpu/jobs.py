@@ -7,7 +7,7 @@ from typing import Any
 
 from ranon.records.errors import LabError
 from ranon.records.finding import Finding
-from ranon.records.job import JOB_FOLDER, Archive, Blob, Job, Step
+from ranon.records.job import Archive, Blob, Job, Step
 from ranon.records.placement import PlacementClaim
 from ranon.records.units import first_few
 from ranon.runtimes import harness
@@ -16,6 +16,7 @@ from ranon.runtimes.dpu import findings
 from ranon.runtimes.dpu.placement import not_run
 from ranon.runtimes.dpu.preflight import library_path
 from ranon.runtimes.dpu.tensors import DeviceTensor, fit_reference, quantize
+from ranon.runtimes.harness import module_path
 
 DESCRIPTION_FILE = "description.json"
 SETUP_TIMEOUT_S = 300.0
@@ -47,9 +48,7 @@ def passes(run: Run, finding: Finding | None) -> bool:
 
 
 def _with_libraries(run: Run, step: Step, launch: Launch) -> Step:
-    archives = [f"{JOB_FOLDER}/{name}" for name, one in launch.files.items() if isinstance(one, Archive)]
-    modules = {"PYTHONPATH": ":".join(archives)} if archives else {}
-    return step.model_copy(update={"prepend": library_path(run) | modules})
+    return step.model_copy(update={"prepend": library_path(run) | module_path(launch.files)})
 
 
 def describe(run: Run, launch: Launch, name: str = "describe") -> dict[str, Any]:

@@ -12,6 +12,7 @@ import onnx
 from numpy.typing import NDArray
 
 from ranon.graphs.rules.graph import Node
+from ranon.graphs.rules.limits import WEIGHTED_OPS
 from ranon.graphs.rules.target import Int8Format
 
 Range = tuple[float, float]
@@ -99,7 +100,7 @@ class Int8:
 
     def weights(self, node: Node, index: int, value: NDArray[Any]) -> NDArray[Any]:
         # Biases and scale factors are held in 16 or 32 bits.
-        if index != 1 or node.op not in ("Conv", "ConvTranspose", "Gemm", "MatMul") or not value.size:
+        if index != 1 or node.op not in WEIGHTED_OPS or not value.size:
             return value
         kept = _output_axis(node, value.ndim) if self._form.per_channel_weights and value.ndim > 1 else None
         axes = tuple(axis for axis in range(value.ndim) if axis != kept)

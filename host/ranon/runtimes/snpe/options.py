@@ -7,8 +7,8 @@ from pydantic import NonNegativeFloat, PositiveInt, ValidationError
 
 from ranon.records.base import UserRecord, first_problem, nearest
 from ranon.records.errors import UsageError
+from ranon.records.options import refuse_unknown
 from ranon.records.request import RunRequest
-from ranon.runtimes.options import refuse_unknown
 
 BUFFERS = ("float", "ub_float", "ub_tf8", "ub_tf16")
 PROFILING_LEVELS = ("off", "basic", "moderate", "detailed")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from ranon.records.base import nearest
 from ranon.records.errors import UsageError
 from ranon.records.job import JOB_FOLDER, Step
+from ranon.records.options import refuse_unknown
 from ranon.records.request import RunRequest
-from ranon.runtimes.options import refuse_unknown
 from ranon.runtimes.tensorrt.versions import Version
 
 ENGINE, CALIBRATION, LAYERS, TIMES, OUTPUTS, PROFILE = (

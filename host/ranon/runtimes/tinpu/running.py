@@ -5,11 +5,11 @@ from typing import Any
 
 from ranon.graphs.shapes import fixed_shape
 from ranon.records.errors import UnsuitedError, UsageError
+from ranon.records.options import refuse_unknown
 from ranon.records.units import parse_seconds
 from ranon.runtimes import harness
 from ranon.runtimes.base import Run
 from ranon.runtimes.host_tools import shell_words
-from ranon.runtimes.options import refuse_unknown
 from ranon.runtimes.tinpu import chip, firmware, images
 from ranon.runtimes.tinpu.address import port_plan
 from ranon.runtimes.tinpu.options import COMPILE_OPTIONS, RUN_OPTIONS

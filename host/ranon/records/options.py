@@ -1,4 +1,4 @@
-"""Checks of --option that runtimes and compilers share."""
+"""Checks of --option that runtimes, compilers and targets share."""
 
 from collections.abc import Iterable, Sequence
 
