@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from ranon.records.base import Record, UserRecord
 from ranon.records.finding import Finding
@@ -119,6 +119,8 @@ class Accelerator(Record):
     name: str  # As --device names it.
     description: str | None = None
     problem: Finding | None = None  # Why it is there but cannot be used.
+    # The problem is a missing package of one runtime, so another runtime or provider may still serve it.
+    only_lacks_package: bool = Field(default=False, exclude=True)
 
 
 class RuntimeStatus(Record):

@@ -71,7 +71,8 @@ def _require_usable(report: BoardReport, device: str) -> None:
 
 def choose(request: RunRequest, model: ModelInfo, report: BoardReport) -> tuple[Runtime, str]:
     runtime, device = _pick(request, model, report)
-    _require_usable(report, device)
+    if not ((accelerator := report.accelerator(device)) and accelerator.only_lacks_package):
+        _require_usable(report, device)
     for field, flag in _OPTIONAL_FLAGS.items():
         if getattr(request, field) not in (None, []) and field not in runtime.honours:
             raise UnsuitedError(f"The runtime {runtime.name} has no use for {flag}.", f"Leave out {flag}.")

@@ -30,7 +30,11 @@ def survey_board(facts: BoardFacts) -> Survey:
         problem = (
             None if providers.CUDA in found else findings.NO_GPU_BUILD("onnxruntime-gpu is not installed.")
         )
-        survey.accelerators.append(Accelerator(name="gpu", description="NVIDIA GPU", problem=problem))
+        survey.accelerators.append(
+            Accelerator(
+                name="gpu", description="NVIDIA GPU", problem=problem, only_lacks_package=bool(problem)
+            )
+        )
     if providers.QNN in found and facts.matching(_FASTRPC):
         survey.accelerators.append(Accelerator(name="npu", description="Qualcomm Hexagon"))
     if providers.VITIS in found and facts.matching(_AMD_NPU):

@@ -3,11 +3,12 @@
 import math
 
 from ranon.graphs.rules.graph import Graph, Node, Tensor
+from ranon.graphs.rules.limits import WEIGHTED_OPS
 from ranon.graphs.rules.prediction import Prediction
 from ranon.graphs.rules.table import GraphRule
 from ranon.records.units import format_bytes
 from ranon.runtimes.tinpu import chip, findings
-from ranon.runtimes.tinpu.patterns import WEIGHTED_OPS, form_of, is_tinpu, weight_bits
+from ranon.runtimes.tinpu.patterns import form_of, is_tinpu, weight_bits
 
 _FLOAT_BYTES = 4
 # TI's examples have 170 to 450 bytes of microcode for each kind of layer, beside the code that calls it.

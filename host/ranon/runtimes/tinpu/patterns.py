@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranon.graphs.rules.graph import Graph, Node, NotKnownError
-from ranon.graphs.rules.limits import clip_bounds
+from ranon.graphs.rules.limits import WEIGHTED_OPS, clip_bounds
 
 Form = Literal["float", "qdq", "tinpu"]
 DENSE_OPS = ("MatMul", "Gemm")
-WEIGHTED_OPS = ("Conv", "ConvTranspose", *DENSE_OPS)
 _INTEGER_OPS = ("QLinear", "ConvInteger", "MatMulInteger", "com.microsoft.Q", "DynamicQuantize")
 
 

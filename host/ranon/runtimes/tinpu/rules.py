@@ -20,7 +20,7 @@ _PATTERNS = "TI Neural Network Compiler for MCUs, User's Guide, Layer Patterns"
 _GUIDELINES = "TI tinyml-modelzoo, NPU_CONFIGURATION_GUIDELINES.md"
 _BOTH = f"{_GUIDELINES}, against the Tiny ML Tensorlab User Guide, NPU Guidelines"
 _USERS = "Users' reports from real boards; TI's example libraries in C2000Ware"
-_DENSE, _WEIGHTED = " ".join(patterns.DENSE_OPS), " ".join(patterns.WEIGHTED_OPS)
+_DENSE, _WEIGHTED = " ".join(patterns.DENSE_OPS), " ".join(limits.WEIGHTED_OPS)
 _AVERAGES = "AveragePool GlobalAveragePool ReduceSum ReduceMean"
 _LAYERS = f"{_WEIGHTED} MaxPool {_AVERAGES}"
 _FULL_RANGES = {
@@ -58,7 +58,7 @@ def _quantized(node: Node) -> str | None:
     form = form_of(node.graph)
     if form != "tinpu":
         return f"the model is {'QDQ' if form == 'qdq' else form}"
-    if node.op in patterns.WEIGHTED_OPS:
+    if node.op in limits.WEIGHTED_OPS:
         if not node.input(1).constant or weight_bits(node) is None:
             return "its weights are not whole numbers of at most 8 bits"
         if node.op != "Gemm" and node.has_input(2):
