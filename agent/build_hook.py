@@ -60,7 +60,7 @@ def build_vendor_zip() -> None:
     files = _download()
     with zipfile.ZipFile(OUTPUT, "w") as output:
         for name in sorted(files):
-            output.writestr(zipfile.ZipInfo(name), files[name], zipfile.ZIP_DEFLATED)
+            output.writestr(zipfile.ZipInfo(f"vendor/{name}"), files[name], zipfile.ZIP_DEFLATED)
         output.comment = stamp
 
 

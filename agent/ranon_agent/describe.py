@@ -88,3 +88,5 @@ def main() -> None:
         "channels": sampler.channels(),
     }
     json.dump({**description, **_as_a_runner_sees_it(task)}, sys.stdout)
+    sys.stdout.flush()
+    os._exit(0)  # The host waits for this process to end.

@@ -16,6 +16,7 @@ LOG = "agent.log"
 _CHUNK_BYTES = 256 * 1024
 _STARTING_S = 60.0
 _NEEDED_LATER = (
+    "vendor/hpack/huffman_table.py",
     "vendor/google/protobuf/descriptor*.py",
     "vendor/google/protobuf/*_format.py",
     "vendor/google/protobuf/internal/[cdeptw]*.py",

@@ -28,11 +28,10 @@ class Root:
 
     def find(self, pattern: str) -> Iterator[Tuple[str, Tuple[str, ...]]]:
         """Each path that matches, with what its stars stood for."""
-        parts = re.split(r"(\*|\?|\[[^]]+\])", pattern)
-        stars = re.compile("".join(map(_as_regex, parts)))
         for real in sorted(glob.glob(glob.escape(self._prefix) + pattern)):
             path = real[len(self._prefix) :]
-            match = stars.fullmatch(path)
+            # Compiled only here, since most patterns are another board's and find nothing.
+            match = re.fullmatch("".join(map(_as_regex, re.split(r"(\*|\?|\[[^]]+\])", pattern))), path)
             yield path, match.groups() if match else ()
 
 

@@ -24,12 +24,11 @@ class Bundle:
         return self.files["ranon_agent/loader.py"]
 
     def zipped(self) -> bytes:
-        renamed = io.BytesIO()
-        with zipfile.ZipFile(io.BytesIO(self.vendor_zip)) as vendor, zipfile.ZipFile(renamed, "w") as output:
-            vendored = {f"vendor/{name}": vendor.read(name) for name in vendor.namelist()}
-            for name, content in {**self.files, **vendored}.items():
+        whole = io.BytesIO(self.vendor_zip)
+        with zipfile.ZipFile(whole, "a") as output:
+            for name, content in self.files.items():
                 output.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
-        return renamed.getvalue()
+        return whole.getvalue()
 
 
 @cache

@@ -4,6 +4,7 @@ import dataclasses
 import sys
 
 from ranon.board.bootstrap import Login, NoPythonError, start_agent
+from ranon.board.bundle import agent_bundle
 from ranon.records.observer import Observer
 from ranon.transports.select import open_transport
 
@@ -21,6 +22,11 @@ class Door:
         self._wants_portable = python == _PORTABLE
         self._own_python = sys.executable if address == "local" else None
         self._ahead: Login | None = None
+
+    def load(self) -> None:
+        """The host's own part of `open`, which one thread can do while another waits for the board."""
+        self.transport.load()
+        agent_bundle()
 
     def open_ahead(self) -> None:
         """The next `open` gets this login."""

@@ -83,11 +83,7 @@ def _door(on: str, via: str | None, python: str | None, observer: Observer) -> D
         if spec.hooks.before or spec.hooks.after:
             return None
         address, via, python = spec.address, spec.via, spec.python
-    if address.startswith("ssh://"):
-        importlib.import_module("ranon.transports.ssh.builtin")
-    elif not address.startswith("adb://"):
-        return None
-    return Door(on, address, via, python, observer)
+    return Door(on, address, via, python, observer) if address.startswith(("ssh://", "adb://")) else None
 
 
 @contextlib.contextmanager
@@ -126,6 +122,7 @@ def _in_background(
     threading.Thread(target=fulfil, args=(outcome, connect), daemon=True).start()
     try:
         observer.progress(f"Connecting to {on}")
+        door.load()
         from ranon.board.inventory import resolve_board
         from ranon.runtimes.registry import all_runtimes
         from ranon.stages import connection

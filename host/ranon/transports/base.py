@@ -35,6 +35,10 @@ class Process(ABC):
 
 
 class Transport(ABC):
+    def load(self) -> None:
+        """Imports what `connect` needs. Two threads that import different packages can find them half made."""
+        return
+
     @abstractmethod
     def connect(self, timeout_s: float) -> None:
         """Logs in. May be called again after `close`, and then asks for no password twice.

@@ -17,10 +17,8 @@ from ranon.transports.ssh.known_hosts import KnownHosts
 from ranon.transports.ssh.login import Login
 from ranon.transports.ssh.prompts import Prompts
 from ranon.transports.streams import CHUNK_BYTES, LAST_WORDS_S, SocketProcess, as_socket, copy, in_background
-from ranon.transports.tcp import connect_tcp
 
 _LINK_FAULTS = (paramiko.SSHException, OSError, EOFError)
-_FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
 _LEFT_TO_THE_ATTEMPT_S = 3600
 _PACKET_BYTES = 32 * 1024
 
@@ -108,18 +106,18 @@ def _incompatible(host: Host, error: Exception) -> LabError:
 
 
 class BuiltinClient:
-    def __init__(self, route: list[Host], prompts: Prompts, holdings: Holdings) -> None:
-        """Logs in to each host in turn."""
+    def __init__(
+        self, route: list[Host], connection: socket.socket, prompts: Prompts, holdings: Holdings
+    ) -> None:
+        """Logs in to each host in turn. `connection` leads to the first."""
         self._holdings, self._turn = holdings, threading.Lock()
         for number, host in enumerate(route):
             prompts.attempt.waiting_for = host.label
             if number:
-                connection = as_socket(self.forward(host.hostname, host.port, prompts.attempt.left_s))
-            else:
-                family = _FAMILIES.get(host.get("addressfamily"), socket.AF_UNSPEC)
-                connection = connect_tcp(host.hostname, host.port, prompts.attempt, family)
+                onward = self.forward(host.hostname, host.port, prompts.attempt.left_s)
+                connection = holdings.hold(as_socket(onward))
             self._host = host
-            self._session = self._log_in(holdings.hold(connection), host, prompts)
+            self._session = self._log_in(connection, host, prompts)
 
     def _log_in(self, connection: socket.socket, host: Host, prompts: Prompts) -> paramiko.Transport:
         known = KnownHosts(host)

@@ -1,5 +1,7 @@
 """Chooses the client, and keeps what a reconnection needs."""
 
+import importlib
+import socket
 from typing import Protocol
 
 from ranon.records.errors import LabError, LinkError
@@ -14,9 +16,11 @@ from ranon.transports.ssh.prompts import Prompts
 from ranon.transports.ssh.refusals import NeedsSystemSsh
 from ranon.transports.ssh.route import find_route, has_system_ssh
 from ranon.transports.ssh.system import SystemClient
+from ranon.transports.tcp import connect_tcp
 
 # Ignoring one of these would go to another machine, or trust a key that the user does not.
 _ESSENTIAL = ("ProxyCommand", "KnownHostsCommand", "RevokedHostKeys")
+_FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
 _WANTED = ("ControlPath", "PKCS11Provider", "BindAddress", "BindInterface")
 
 
@@ -43,6 +47,12 @@ def _is_beyond_paramiko(host: Host) -> bool:
     return False
 
 
+def _reach(host: Host, attempt: Attempt) -> socket.socket:
+    attempt.waiting_for = host.label
+    family = _FAMILIES.get(host.get("addressfamily"), socket.AF_UNSPEC)
+    return connect_tcp(host.hostname, host.port, attempt, family)
+
+
 class SshTransport(Transport):
     def __init__(self, address: SshAddress, via: SshAddress | None, observer: Observer) -> None:
         self._address, self._via, self._observer = address, via, observer
@@ -52,6 +62,9 @@ class SshTransport(Transport):
         self._client: _Client | None = None
         self._uses_system_ssh = False
         self._is_first_login = True
+
+    def load(self) -> None:
+        importlib.import_module("ranon.transports.ssh.builtin")
 
     def connect(self, timeout_s: float) -> None:
         self.close()
@@ -65,12 +78,14 @@ class SshTransport(Transport):
     def _log_in(self, prompts: Prompts, holdings: Holdings) -> _Client:
         route = find_route(self._address, self._via)
         if not self._uses_system_ssh and not any(map(_is_beyond_paramiko, route)):
-            from ranon.transports.ssh.builtin import BuiltinClient
-
             builtin = Holdings()
             holdings.on_close(builtin.close)
+            connection = builtin.hold(_reach(route[0], prompts.attempt))
+            # Only now, so that the server gets ready meanwhile.
+            from ranon.transports.ssh.builtin import BuiltinClient
+
             try:
-                return BuiltinClient(route, prompts, builtin)
+                return BuiltinClient(route, connection, prompts, builtin)
             except NeedsSystemSsh as need:
                 if not has_system_ssh():
                     raise need.error from need
