@@ -3,6 +3,7 @@
 Run: uv run python -m tests.benchmarks.overhead [PART...]. The contenders of each part take turns in every round.
 """
 
+import itertools
 import json
 import os
 import shutil
@@ -60,6 +61,13 @@ def ratio(what, medians, peer, goal):
     report(f"{what}, times {peer}", medians["ranon"] / medians[peer], goal, detail)
 
 
+def spread(values):
+    """The median, and its 95% interval by the bootstrap."""
+    medians = np.median(np.random.default_rng(0).choice(values, (2000, len(values))), axis=1)
+    low, high = np.percentile(medians, [2.5, 97.5])
+    return f"{np.median(values):+.1%} ({low:+.1%} to {high:+.1%})"
+
+
 def conv_model(path, layers, size, ballast_mb=0):
     """Each layer has 0.15 MB of weights. Ballast is a table of which one row is read."""
     constants = {f"w{n}": weights(64, 64, 3, 3, seed=n) for n in range(layers)}
@@ -110,26 +118,33 @@ class Bench:
         return seconds(python_with("devlib==1.3.4"), "-c", contenders.DEVLIB, *login, *to_push)
 
     def fidelity(self):
-        for layers, size, iterations in ((11, 10, 1500), (11, 46, 200)):
-            model, samples = (
-                conv_model(self.folder / "timed.onnx", layers, size),
-                self.folder / "samples.json",
-            )
+        self._fidelity(conv_model(self.folder / "quick.onnx", 11, 11), 1000, 7 * ROUNDS)
+        self._fidelity(conv_model(self.folder / "slow.onnx", 11, 50), 200, 2 * ROUNDS)
 
-            def bare(model=model, iterations=iterations, samples=samples):
-                output(sys.executable, self.loop, model, iterations, samples)
-                return np.percentile(json.loads(samples.read_text()), [50, 99])
+    def _fidelity(self, model, iterations, rounds):
+        """Each round is compared within itself, since the machine's speed drifts. A second bare loop is the control."""
+        samples = self.folder / "samples.json"
 
-            def ours(model=model, iterations=iterations):
-                latency = json.loads(output(*self.command(model, iterations)))["latency_ms"]
-                return latency["median"], latency["p99"]
+        def bare():
+            output(sys.executable, self.loop, model, iterations, samples)
+            return np.percentile(json.loads(samples.read_text()), [50, 99])
 
-            medians = in_turns(2 * ROUNDS, bare=bare, ranon=ours)
-            for index, (name, goal) in enumerate((("median", 0.02), ("p99", 0.1))):
-                own, peer = medians["ranon"][index], medians["bare"][index]
-                report(
-                    f"{name}, off a bare loop's", abs(own / peer - 1), goal, f"{own:.3f} and {peer:.3f} ms"
-                )
+        def ours():
+            latency = json.loads(output(*self.command(model, iterations)))["latency_ms"]
+            return latency["median"], latency["p99"]
+
+        ours()
+        orders = itertools.cycle(
+            itertools.permutations({"bare": bare, "control": bare, "ranon": ours}.items())
+        )
+        taken = [{name: measure() for name, measure in next(orders)} for _ in range(rounds)]
+        peer, control, own = (
+            np.array([each[name] for each in taken]) for name in ("bare", "control", "ranon")
+        )
+        for index, (name, goal) in enumerate((("median", 0.02), ("p99", 0.1))):
+            off, noise = (each[:, index] / peer[:, index] - 1 for each in (own, control))
+            detail = f"{np.median(peer[:, index]):.2f} ms; ranon {spread(off)}, control {spread(noise)}"
+            report(f"{name}, off a bare loop's", abs(np.median(off)), goal, detail)
 
     def repeat(self):
         by_hand = [

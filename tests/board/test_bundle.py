@@ -1,0 +1,10 @@
+import io
+import zipfile
+
+from ranon.board.bundle import agent_bundle
+
+
+def test_the_agents_libraries_lie_apart_so_that_a_runner_sees_the_boards_own():
+    with zipfile.ZipFile(io.BytesIO(agent_bundle().zipped())) as bundle:
+        assert bundle.testzip() is None
+        assert {name.partition("/")[0] for name in bundle.namelist()} == {"ranon_agent", "vendor"}
