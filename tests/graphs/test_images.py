@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -5,6 +7,8 @@ from PIL import Image
 from ranon.graphs.inputs import load_inputs
 from ranon.records.errors import UsageError
 from ranon.records.model import TensorSpec
+from tests.support.cli import ranon
+from tests.support.models import conv_net
 
 ORANGE = (255, 102, 0)
 
@@ -113,3 +117,12 @@ def test_a_cut_image_is_named(wide):
     wide.write_bytes(wide.read_bytes()[:60])
     with pytest.raises(UsageError, match=r"wide\.png is cut short"):
         load(wide, "yolo", [1, 3, 8, 8])
+
+
+def test_pillows_own_complaints_stay_out_of_the_error(tmp_path):
+    Image.new("RGB", (8, 8), ORANGE).save(image := tmp_path / "odd.tiff")
+    three, many = (struct.pack("<HHIH", 277, 3, 1, samples_per_pixel) for samples_per_pixel in (3, 99))
+    image.write_bytes(image.read_bytes().replace(three, many))
+    done = ranon("run", conv_net(tmp_path / "m.onnx"), "--inputs", image, "--preprocess", "yolo", status=2)
+    assert "odd.tiff is cut short" in done.stderr
+    assert "samples per pixel" not in done.stderr

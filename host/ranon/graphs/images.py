@@ -1,5 +1,6 @@
 """Turns an image file into an input tensor."""
 
+import logging
 import struct
 import warnings
 from dataclasses import replace
@@ -18,6 +19,9 @@ from ranon.records.model import TensorSpec
 # Pillow hands some other formats to outside programs.
 _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 _CHANNEL_AXIS = {"nchw": -3, "nhwc": -1}
+
+# Pillow logs some faults before it raises them, which Python would print for want of a handler.
+logging.getLogger("PIL").addHandler(logging.NullHandler())
 
 
 def _layout(recipe: Preprocess, spec: TensorSpec, shape: list[int | None]) -> str:
