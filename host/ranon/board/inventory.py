@@ -4,7 +4,7 @@ import difflib
 import functools
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -22,9 +22,8 @@ from ranon.transports.address import check_address
 _SCHEMES = ("ssh", "adb", "sim", "serial")
 _FORMS = "local, ssh://[user@]host[:port], adb://SERIAL, sim://TARGET or serial://PORT?target=T"
 _NAME = re.compile(r"\w[\w.+-]*")
-_LABEL = re.compile(r"\w[\w./-]*")
+LABEL = re.compile(r"\w[\w./-]*")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_SELECTOR = re.compile(rf"\s*({_LABEL.pattern})\s*+(?:(!=|==?)\s*+((?:.*\S)?))?\s*")
 
 
 def check_name(name: str) -> str:
@@ -61,7 +60,7 @@ def _checked(spec: BoardSpec) -> BoardSpec:
         if not _VARIABLE.fullmatch(variable):
             raise UsageError(f"{variable!r} cannot name a variable.", "Use letters, digits and _.")
     for label in spec.labels:
-        if not _LABEL.fullmatch(label):
+        if not LABEL.fullmatch(label):
             raise UsageError(f"{label!r} cannot name a label.", "Use letters, digits and . _ / -.")
     for sensor in spec.sensors:
         check_sensor(sensor)
@@ -165,37 +164,3 @@ def known_name(word: str, boards: Mapping[str, BoardSpec]) -> str:
     else:
         fix = f"For an SSH host, write ssh://{word or 'HOST'}. `ranon board list` shows the names."
     raise UsageError(f"There is no board named {word!r} in the inventory.", fix)
-
-
-def select_boards(selectors: str | Iterable[str]) -> dict[str, BoardSpec]:
-    return matching_labels(load_inventory(), selectors)
-
-
-def matching_labels(boards: dict[str, BoardSpec], selectors: str | Iterable[str]) -> dict[str, BoardSpec]:
-    """The boards that meet every one of `rack=b`, `rack!=b` or `rack`, which commas may join.
-
-    No match gives an empty answer. A label that no board has is taken for a slip, and raises UsageError.
-    """
-    labels = {
-        name: {folded(key): folded(value) for key, value in spec.labels.items()}
-        for name, spec in boards.items()
-    }
-    known = sorted({key for held in labels.values() for key in held})
-    for term in [selectors] if isinstance(selectors, str) else selectors:
-        for part in term.split(","):
-            if not (match := _SELECTOR.fullmatch(folded(part))):
-                raise UsageError(f"{term!r} is not a selector.", "Write rack=b, rack!=b or rack.")
-            key, sign, value = match.groups()
-            if key not in known:
-                fix = nearest(key, known) if known else "Give one with `ranon board add --label KEY=VALUE`."
-                raise UsageError(f"No board has the label {key}.", fix)
-            boards = {
-                name: spec for name, spec in boards.items() if _meets(labels[name].get(key), sign, value)
-            }
-    return boards
-
-
-def _meets(held: str | None, sign: str | None, wanted: str | None) -> bool:
-    if sign is None:
-        return held is not None
-    return (held == wanted) != (sign == "!=")

@@ -1,8 +1,6 @@
 """The `ranon` program: finds the command, and turns errors into a line and an exit status."""
 
 import atexit
-import contextlib
-import gc
 import importlib
 import os
 import pkgutil
@@ -13,6 +11,7 @@ import click
 
 from ranon.cli import commands
 from ranon.cli.options import COMPLETION_VARIABLE, debug_option
+from ranon.cli.tuning import leave_quickly, start_quickly
 from ranon.records.errors import INTERRUPTED, RanonError
 
 
@@ -56,35 +55,16 @@ def _as_error(error: Exception) -> RanonError:
     )
 
 
-def _start_quickly() -> None:
-    # Imports make many objects and no garbage.
-    gc.set_threshold(400_000)
-    # paramiko and grpc import these where they are installed, for features that ranon does not use.
-    for unused in ("invoke", "grpc_tools"):
-        sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
-
-
-def _leave_quickly(statuses: list[int]) -> None:
-    """The last exit handler. All that Python would do next is take its modules apart, which is slow."""
-    with contextlib.suppress(
-        OSError, ValueError, AttributeError
-    ):  # Python itself reports a stream's trouble.
-        sys.stdout.flush()
-        sys.stderr.flush()
-        if statuses:
-            os._exit(statuses[0])
-
-
 def main() -> None:
     """A command returns its exit status, or None for 0."""
-    _start_quickly()
+    start_quickly()
     if COMPLETION_VARIABLE in os.environ:
         from ranon.cli.shells import register_shells
 
         register_shells()
     state = {"debug": False}
     statuses: list[int] = []
-    atexit.register(_leave_quickly, statuses)
+    atexit.register(leave_quickly, statuses)
     # A cancelled CI job must leave the board as clean as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -1,15 +1,11 @@
-"""What `suite` and `lab` share: the options that name an earlier suite, and how a suite is printed."""
+"""How `suite` and `lab` print a suite."""
 
 import contextlib
-import gc
 from typing import TYPE_CHECKING
 
 import click
 
 from ranon.cli.console import print_json, show
-from ranon.cli.gating import max_slowdown_option
-from ranon.cli.options import together
-from ranon.cli.times import seconds
 from ranon.records.errors import BAD_USAGE, FINE, UNPROVEN, UsageError, worst_status
 
 if TYPE_CHECKING:
@@ -18,36 +14,6 @@ if TYPE_CHECKING:
     from ranon.records.suite import Cell, Suite
 
 TIMED_OUT = "It was stopped at its deadline."
-
-timeout_option = click.option(
-    "--timeout",
-    "--deadline",
-    "timeout",
-    metavar="2h",
-    callback=seconds,
-    help="Stop the suite after this long.",
-)
-select_option = click.option(
-    "--select", multiple=True, metavar="rack=b", help="Only the suite's boards with these labels. Repeatable."
-)
-parallel_option = click.option(
-    "--parallel",
-    type=click.IntRange(min=1),
-    metavar="N",
-    default=32,
-    show_default=True,
-    help="Boards at work at one time.",
-)
-baseline_options = together(
-    click.option("--against", metavar="SUITE", help="Tell only what got worse since this suite, or `last`."),
-    max_slowdown_option,
-)
-
-
-def collect_garbage_often() -> None:
-    """ranon starts with the collector nearly off, but here closed links and old tensors would pile up for hours."""
-    gc.freeze()
-    gc.set_threshold(5000)
 
 
 def _result_of(cell: "Cell") -> "Result | None":

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from ranon.lab.plan import Plan, attempt_at, cells_of, selection
 from ranon.lab.station import outcome_of
 from ranon.records.errors import UsageError
+from ranon.records.moments import timestamp
 from ranon.records.suite import Suite
-from ranon.stages.bench import timestamp
 from ranon.store.runs import is_stored, load_result, new_run_id, run_folder
 from ranon.store.suites import list_suites, suite_folder
 

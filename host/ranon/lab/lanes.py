@@ -11,9 +11,9 @@ from ranon.lab.plan import Plan, attempt_at
 from ranon.lab.schedule import Outcome, Schedule
 from ranon.lab.station import Station
 from ranon.records.board import BoardSpec
+from ranon.records.moments import timestamp
 from ranon.records.observer import Observer
 from ranon.records.suite import Cell, Suite
-from ranon.stages.bench import timestamp
 from ranon.store.quarantine import lift_quarantine, note_quarantine
 from ranon.store.runs import save_run
 from ranon.store.suites import save_cell, save_suite

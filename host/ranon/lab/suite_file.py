@@ -10,7 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ranon.board.inventory import resolve_board, select_boards
+from ranon.board.inventory import resolve_board
+from ranon.board.selectors import select_boards
 from ranon.files.digests import digest_of
 from ranon.files.text import read_text
 from ranon.files.yaml_file import parse_yaml

@@ -1,15 +1,24 @@
-"""Dates as people type them. Without a zone they are in local time, as lists show them."""
+"""Dates as records hold them, and as people type them."""
 
 import re
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 
 from ranon.records.units import parse_seconds
 
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 
 
+def timestamp(unix_s: float | None = None) -> str:
+    """In UTC, to the millisecond. By default it is now."""
+    moment = datetime.now(UTC) if unix_s is None else datetime.fromtimestamp(unix_s, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
 def parse_moment(text: str, *, end_of_day: bool = False) -> datetime:
-    """A whole day stands for its first moment, or with `end_of_day` for the first of the next."""
+    """Without a zone it is in local time, as lists show it.
+
+    A whole day stands for its first moment, or with `end_of_day` for the first of the next.
+    """
     word = text.strip().lower()
     try:
         if re.fullmatch(r"[\d.]+ ?[a-z]+", word):

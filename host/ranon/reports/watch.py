@@ -1,11 +1,12 @@
 """A watch as lines of a table, as CSV, and summed up."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import datetime
 
 from rich.console import RenderableType
 from rich.text import Text
 
+from ranon.records.moments import timestamp
 from ranon.records.printable import printable
 from ranon.records.sensor import RATE_UNITS
 from ranon.records.units import counted, format_bytes
@@ -51,7 +52,7 @@ def csv_heading() -> str:
 
 def csv_lines(view: BoardView, sample: Sample) -> str:
     """A row for each reading, since boards differ in the sensors that they have."""
-    time = datetime.fromtimestamp(sample.time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    time = timestamp(sample.time)
     start = (time, sample.elapsed_s, sample.board, str(sample.simulated).lower())
     return csv_rows(
         (

@@ -7,7 +7,6 @@ import glob
 import importlib
 import shlex
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from ranon.records.errors import LabError, LinkError, RanonError, UsageError
 from ranon.records.evidence import Evidence, JobEvidence
 from ranon.records.job import BASELINE, COOL, Archive, Condition, Job, Step
 from ranon.records.model import Inputs, TensorSpec
+from ranon.records.moments import timestamp
 from ranon.records.outputs import OutputCheck
 from ranon.records.request import RunRequest
 from ranon.records.result import Result
@@ -32,10 +32,6 @@ _MEASURE_TIMEOUT_S = 600.0
 _BUILD_TIMEOUT_S = 7200.0  # TensorRT can take an hour on a small Jetson.
 _SETTLE_TIMEOUT_S = 3.0
 _BASELINE_S = 0.3
-
-
-def timestamp() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 @functools.cache

@@ -8,10 +8,10 @@ from ranon import pipeline
 from ranon.judge import findings
 from ranon.judge.failure import failure_finding
 from ranon.records.errors import LinkError, RanonError, UsageError
+from ranon.records.moments import timestamp
 from ranon.records.request import RunRequest, make_request
 from ranon.records.result import ModelIdentity, Result
 from ranon.records.units import format_ms
-from ranon.stages.bench import timestamp
 from ranon.stages.connection import Connection
 from ranon.stages.model import Subject
 from ranon.store.runs import add_finding, new_run_id

@@ -52,7 +52,7 @@ def add(
 @output_options
 def list_boards(select: tuple[str, ...], check: bool, as_json: bool) -> None:
     """Show the boards in the inventory: their health, and who holds each until when."""
-    from ranon.board.inventory import select_boards
+    from ranon.board.selectors import select_boards
     from ranon.workflows.health import Health, health_of
 
     boards = select_boards(select)

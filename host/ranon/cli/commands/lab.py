@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ranon.cli import suites
+from ranon.cli import suite_options, suites
 from ranon.cli.console import print_json, show
 from ranon.cli.lab_options import Lab, lab_options
 from ranon.cli.options import debug_option, output_options
 from ranon.cli.selection import boards_argument, select_option
 from ranon.cli.terminal import Terminal
 from ranon.cli.times import seconds
+from ranon.cli.tuning import collect_garbage_often
 from ranon.records.errors import LAB_FAULT, UsageError, worst_status
 from ranon.records.printable import printable
 
@@ -41,7 +42,7 @@ def command() -> None:
 @click.option(
     "--allow-code", is_flag=True, help="Take plugins and vendor args, which can run code on this host."
 )
-@suites.parallel_option
+@suite_options.parallel_option
 @lab_options
 @debug_option
 def worker(
@@ -62,7 +63,7 @@ def worker(
     host = name or socket.gethostname()
     if not re.fullmatch(r"\w[\w.-]*", host):
         raise UsageError(f"{host!r} cannot name a worker.", "Give --name with letters, digits and . _ -.")
-    suites.collect_garbage_often()
+    collect_garbage_often()
     with lab.cluster.refusals():
         asyncio.run(
             serve(lab.cluster, lab.shelf, host, select, Log(), allow_code=allow_code, parallel=parallel)
@@ -73,8 +74,8 @@ def worker(
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--wait", is_flag=True, help="Wait for the end, and exit as `ranon suite` would.")
 @click.option("--dry-run", is_flag=True, help="Show the matrix, and submit nothing.")
-@suites.select_option
-@suites.timeout_option
+@suite_options.select_option
+@suite_options.timeout_option
 @click.option("--schedule", "cron", metavar="'0 2 * * *'", help="Run it at these times (UTC), and not now.")
 @click.option(
     "--silence",
@@ -84,7 +85,7 @@ def worker(
     callback=seconds,
     help="A worker that is silent for this long is taken for dead.",
 )
-@suites.baseline_options
+@suite_options.baseline_options
 @lab_options
 @output_options
 def submit(

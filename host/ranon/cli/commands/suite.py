@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ranon.cli import suites
+from ranon.cli import suite_options, suites
 from ranon.cli.options import output_options
 from ranon.cli.terminal import Terminal
+from ranon.cli.tuning import collect_garbage_often
 from ranon.records.errors import LAB_FAULT, worst_status
 
 if TYPE_CHECKING:
@@ -22,10 +23,10 @@ if TYPE_CHECKING:
 @click.option(
     "--resume", is_flag=True, help="Finish the last suite of this file. No finished cell runs again."
 )
-@suites.select_option
-@suites.timeout_option
-@suites.parallel_option
-@suites.baseline_options
+@suite_options.select_option
+@suite_options.timeout_option
+@suite_options.parallel_option
+@suite_options.baseline_options
 @output_options
 def command(
     file: Path,
@@ -63,7 +64,7 @@ def command(
     if dry_run:
         mark_impossible(suite.cells, plan, targets, specs)
         return suites.preview(suite, as_json=as_json)
-    suites.collect_garbage_often()
+    collect_garbage_often()
     with execution.sole_runner(suite.id), Terminal() as terminal:
         save_suite(suite)
         cells = Lanes(suite, plan, targets, specs, terminal, parallel).run(timeout)

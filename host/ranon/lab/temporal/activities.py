@@ -21,10 +21,10 @@ from ranon.lab.temporal.shelf import Shelf, files_under
 from ranon.lab.temporal.submission import Submission, unpack
 from ranon.records.errors import LabError, UsageError
 from ranon.records.evidence import Evidence
+from ranon.records.moments import timestamp
 from ranon.records.observer import Observer
 from ranon.records.result import Result
 from ranon.records.suite import Suite
-from ranon.stages.bench import timestamp
 from ranon.store.runs import write_records
 
 T = TypeVar("T")
