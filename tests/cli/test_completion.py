@@ -39,6 +39,7 @@ def completed(request, tmp_path):
         shell.expect(r"ranon\|([^\r\n\x1b]*)\|")
         words = shell.match[1].split("|")
         assert "Traceback" not in shell.before
+        assert "Error" not in shell.before
         shell.sendline("printf '%s?' ready")
         shell.expect_exact("ready?")
         return words
@@ -67,6 +68,12 @@ WORDS = {
     "run my": "my net.onnx",
     "run m.onnx --inputs=bui": "--inputs=build.log",
     "completion z": "zsh",
+    "run --option a=b --env=C=D models/n": "models/net.onnx",
+    "board add --label a=b x sim://r": "sim://rb5",
+    "compare last su": "suite:last",
+    "lab status l": "last",
+    "watch local -- zz": "zz",
+    "runs list --since bui": "bui",
 }
 
 
@@ -76,7 +83,15 @@ def test_tab_finishes_each_kind_of_word(completed):
 
 
 def test_boards_come_from_the_inventory_and_a_broken_one_offers_none(completed):
-    invoke("board", "add", "orin-07", "sim://jetson-orin")
+    invoke("board", "add", "orin-07", "sim://jetson-orin", "--label", "rack=left")
     assert completed("run m.onnx --on or")[-1] == "orin-07"
+    assert [completed(f"doctor --select {typed}")[-1] for typed in ("ra", "rack=", "rack=l")] == [
+        "rack=left"
+    ] * 3
+    assert completed("doctor --select=rack=l")[-1] == "--select=rack=left"
     inventory_path().write_text("boards: [")
     assert completed("doctor or")[-1] == "or"
+
+
+def test_tab_right_after_watchs_dashes_prints_no_error(completed):
+    assert completed("watch local -- ")[:3] == ["watch", "local", "--"]

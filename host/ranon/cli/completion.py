@@ -27,6 +27,12 @@ def _boards() -> list[str]:
     return [*load_inventory(), "local"]
 
 
+def _labels() -> list[str]:
+    from ranon.board.inventory import load_inventory
+
+    return sorted({"=".join(label) for spec in load_inventory().values() for label in spec.labels.items()})
+
+
 def _addresses() -> list[str]:
     return [f"sim://{target}" for target in _targets()]
 
@@ -52,10 +58,12 @@ def _words_of(kind: str) -> tuple[str, ...]:
 _devices = partial(_words_of, "Device")
 _BY_NAME: dict[str, Callable[[], Iterable[str]]] = {
     **dict.fromkeys(("on", "board", "boards"), lambda: [*_boards(), *_addresses()]),
-    **dict.fromkeys(("run", "a", "b", "sources"), _runs),
-    "runs": lambda: [*_runs(), "suite:last"],
+    **dict.fromkeys(("run", "sources"), _runs),
+    **dict.fromkeys(("runs", "a", "b"), lambda: [*_runs(), "suite:last"]),
+    "select": _labels,
+    "clocks": lambda: ["max"],
     "address": _addresses,
-    "against": lambda: ["last"],
+    **dict.fromkeys(("against", "suite"), lambda: ["last"]),
     **dict.fromkeys(("device", "reference_device", "expect_active"), _devices),
     "precision": partial(_words_of, "Precision"),
     "preprocess": lambda: ("imagenet", "yolo"),

@@ -21,13 +21,12 @@ class _Bash(BashComplete):
         before, typed = super().get_completion_args()
         words: list[str] = []
         for previous, word in itertools.pairwise(["", *before, typed]):
-            if words and ":" in (previous, word):
+            if words and any(one and not one.strip(":=") for one in (previous, word)):
                 words[-1] += word
-            elif previous == "=" and len(words) > 1 and words[-2].startswith("--"):
-                words[-1] = word
             else:
                 words.append(word)
-        self._kept = words[-1].removesuffix(words[-1].rpartition(":")[2])
+        value = words[-1].partition("=")[2] if words[-1].startswith("--") else words[-1]
+        self._kept = value[: max(map(value.rfind, ":=")) + 1]
         return words[:-1], words[-1]
 
     def format_completion(self, item: CompletionItem) -> str:
@@ -79,7 +78,7 @@ function %(complete_func)s
         set -l parts (string split -m 1 , -- $line)
         if test $parts[1] = plain
             printf '%%s\\n' $parts[2]
-        else
+        else if test -n "$line"
             set -l flag (string match -r -- '^--[^=]*=' $parts[2])
             printf '%%s\\n' "$flag"(__fish_complete_path (string replace -r -- '^--[^=]*=' '' $parts[2]))
         end

@@ -21,7 +21,7 @@ class _WithCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         at = args.index("--") if "--" in args else len(args)
         rest = super().parse_args(ctx, args[:at])
-        if at == len(args) - 1:
+        if at == len(args) - 1 and not ctx.resilient_parsing:
             raise click.UsageError("No command follows the --.", ctx)
         ctx.params["argv"] = tuple(args[at + 1 :])
         return rest
