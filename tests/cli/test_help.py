@@ -91,3 +91,28 @@ def test_check_takes_a_version_as_a_simulated_board_does():
     assert by_option == invoke(*check, "--runtime-version", "8.4").record
     twice = invoke(*check, "--option", "version=8.4", "--runtime-version", "10.3", status=2)
     assert "both 10.3 and 8.4" in twice.stderr
+
+
+@pytest.mark.parametrize("command", ["doctor", "watch --duration 1s", "board list", "board clean"])
+def test_an_empty_on_does_not_mean_this_machine(command):
+    assert "no board named ''" in invoke(*command.split(), "--on", "", status=2).stderr
+
+
+def test_a_command_that_takes_one_on_says_that_it_drops_the_others():
+    store_run()
+    assert "counts here: 'b'" in invoke("runs", "list", "--on", "a", "--on", "b").stderr
+    done = invoke("run", "m.onnx", "--on", "a", "--on", "b", status=2)
+    assert "counts here: 'b'" in done.stderr
+    assert "no board named 'b'" in done.stderr
+    assert "counts here" not in invoke("run", "m.onnx", "--on", "a", status=2).stderr
+
+
+def test_board_list_takes_names():
+    for name in "abc":
+        invoke("board", "add", name, "local")
+    listed = invoke("board", "list", "c", "--on", "A", "--no-check", "--json").records
+    assert [board["name"] for board in listed] == ["c", "a"]
+
+
+def test_explain_sends_a_suite_to_report():
+    assert "ranon report" in invoke("explain", "suite:last", status=2).stderr

@@ -27,14 +27,21 @@ def joining_option(flag: str, joins: str, form: str = "{}", **details: Any) -> C
     """A flag whose values go to the parameter named `joins`, which has `with_joined` as its callback."""
 
     def note(context: click.Context, _: click.Parameter, value: str | tuple[str, ...] | None) -> None:
-        values = value if isinstance(value, tuple) else (value,)
-        context.meta.setdefault(joins, []).extend(form.format(one) for one in values if one)
+        values = value if isinstance(value, tuple) else (value,) if value else ()
+        context.meta.setdefault(joins, []).extend(map(form.format, values))
 
     return click.option(flag, is_eager=True, expose_value=False, callback=note, **details)
 
 
 def with_joined(context: click.Context, parameter: click.Parameter, own: tuple[str, ...]) -> tuple[str, ...]:
     return (*own, *context.meta.pop(parameter.name or "", ()))
+
+
+def last_board(context: click.Context, _: click.Parameter, named: tuple[str, ...]) -> str | None:
+    """Other commands take --on many times, so one that takes it once says what it drops."""
+    if len(set(named)) > 1 and not context.resilient_parsing:
+        click.echo(f"Only the last --on counts here: {named[-1]!r}. --select names several boards.", err=True)
+    return named[-1] if named else None
 
 
 def settings_options(meaning: str) -> Callable[[F], F]:
@@ -62,7 +69,9 @@ output_options = together(
 )
 on_option = click.option(
     "--on",
-    default="local",
+    default=["local"],
+    multiple=True,
+    callback=last_board,
     metavar="BOARD",
     help="local (the default), ssh://[user@]host[:port], adb://SERIAL, serial://PORT?target=T, sim://TARGET, "
     "or a name from the inventory.",

@@ -13,6 +13,7 @@ from ranon.records.errors import UsageError
 from ranon.records.explanation import Explanation
 from ranon.store.bundle import MANIFEST_FILE, is_bundle
 from ranon.store.runs import EVIDENCE_FILE, RESULT_FILE, find_run
+from ranon.store.suites import SUITE_MARK
 from ranon.workflows.explain_files import ReadFile, judge_files, read_file
 from ranon.workflows.explain_runs import explain_bundle, explain_result, explain_run
 
@@ -39,6 +40,8 @@ def _from_source(source: Source) -> ReadFile | Explanation:
     path = Path(os.path.expanduser(source))
     if not os.path.exists(path) and isinstance(source, str) and _RUN_NAME.fullmatch(source):
         path = find_run(source)
+    elif not os.path.exists(path) and str(source).lower().startswith(SUITE_MARK):
+        raise UsageError(f"{source} is a suite.", "Explain one of its runs, or give it to `ranon report`.")
     folder = path.parent if path.name in (EVIDENCE_FILE, RESULT_FILE) and os.path.isfile(path) else path
     if os.path.isfile(folder / EVIDENCE_FILE):
         return explain_run(folder, folder.resolve().name)

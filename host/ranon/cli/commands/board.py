@@ -7,7 +7,7 @@ import click
 
 from ranon.cli.console import print_json, show
 from ranon.cli.options import board_options, duration_option, output_options, take_board_options
-from ranon.cli.selection import board_words, boards_argument, on_each, select_option
+from ranon.cli.selection import board_words, boards_argument, chosen_boards, on_each
 from ranon.cli.times import seconds
 from ranon.records.printable import printable
 
@@ -47,23 +47,23 @@ def add(
 
 
 @command.command("list", short_help="Show the inventory, with each board's health and holder.")
-@select_option
+@boards_argument()
 @click.option("--check/--no-check", default=True, help="Ask each board how it is. Default: ask.")
 @output_options
-def list_boards(select: tuple[str, ...], check: bool, as_json: bool) -> None:
+def list_boards(boards: tuple[str, ...], select: tuple[str, ...], check: bool, as_json: bool) -> None:
     """Show the boards in the inventory: their health, and who holds each until when."""
     from ranon.board.selectors import select_boards
     from ranon.workflows.health import Health, health_of
 
-    boards = select_boards(select)
-    health = health_of(boards) if check else {}
+    specs = chosen_boards(boards, select, {}) if boards else select_boards(select)
+    health = health_of(specs) if check else {}
     if as_json:
-        for name, spec in boards.items():
+        for name, spec in specs.items():
             print_json(_record(name, spec) | health.get(name, Health()).model_dump())
-    elif boards:
+    elif specs:
         from ranon.reports.parts import table
 
-        show(table([_row(name, spec) | _health_cells(health.get(name)) for name, spec in boards.items()]))
+        show(table([_row(name, spec) | _health_cells(health.get(name)) for name, spec in specs.items()]))
         problems = [printable(f"{name}: {one.problem}") for name, one in health.items() if one.problem]
         show(*(["", *problems] if problems else []))
     elif select:

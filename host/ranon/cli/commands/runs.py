@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ranon.cli.console import print_error, print_json, show
-from ranon.cli.options import board_options, given, output_options, take_board_options
+from ranon.cli.options import board_options, given, last_board, output_options, take_board_options
 from ranon.cli.selection import board_words, boards_argument, on_each, select_option
 from ranon.records.errors import UsageError
 from ranon.records.printable import printable
@@ -43,7 +43,15 @@ def _opened(ids: list[str]) -> Iterator["Result"]:
 @click.option(
     "--model", metavar="NAME", help="A model's file name, with or without extension. * and ? are wild."
 )
-@click.option("--on", "--board", "board", metavar="BOARD", help="A board's name. * and ? are wild.")
+@click.option(
+    "--on",
+    "--board",
+    "board",
+    multiple=True,
+    callback=last_board,
+    metavar="BOARD",
+    help="A board's name. * and ? are wild.",
+)
 @select_option
 @click.option(
     "--since", metavar="WHEN", callback=_moment, help="2026-01-31, '2026-01-31 18:00', today or 7d."
