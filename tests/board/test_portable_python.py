@@ -13,11 +13,13 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 import ranon
+from ranon.board import portable_python
 from ranon.board import portable_python_debian as debian
 from ranon.board.portable_python_archive import Link, adopt, architecture_of, store
 from ranon.board.portable_python_signature import signed_text
 from ranon.records.errors import LabError, UsageError
 from ranon.records.observer import Observer
+from ranon_agent import loader
 from tests.support import cli
 
 KEY = Ed25519PrivateKey.from_private_bytes(bytes(range(32)))
@@ -201,3 +203,12 @@ def test_nothing_is_run_from_a_folder_that_is_a_link(agent_home, tmp_path):
     agent_home.symlink_to(tmp_path)
     with pytest.raises(LabError, match="is a link or belongs to another user"):
         ranon.connect("local", python="portable")
+
+
+@pytest.mark.parametrize("name", ["ranon-agent", "ranon-agent-1000/", "data"])
+@pytest.mark.parametrize("holds", ["", "agents", "python"])
+def test_the_shell_chooses_the_folder_that_the_loader_would(tmp_path, name, holds):
+    (tmp_path / name / holds).mkdir(parents=True)
+    script, env = f'{portable_python._FIND_HOME} echo "$h"', {"RANON_AGENT_HOME": f"{tmp_path}/{name}"}
+    chosen = subprocess.run(["sh", "-c", script], env=os.environ | env, capture_output=True, text=True).stdout
+    assert chosen.strip() == loader._own_folder(str(tmp_path / name))

@@ -22,10 +22,11 @@ case $h in "~/"*) h=$HOME/${h#??};; esac;
 [ -z "$h" ] && [ -n "${HOME%/}" ] && [ -w "$HOME" ] && [ -O "$HOME" ] && h=$HOME/.cache/ranon-agent;
 [ -z "$h" ] && [ -w /tmp ] && h=/tmp/ranon-agent-$(id -u);
 [ -z "$h" ] && h=/data/local/tmp/ranon-agent-$(id -u);
-case $h in /*) ;; *) h=$PWD/$h;; esac;
+case $h in /*) ;; *) h=$PWD/$h;; esac; h=${h%/};
 guard() { if [ -L "$h" ]; then say foreign "$h"; exit; fi; [ -O "$h" ] || { say foreign "$h"; exit; }; };
 while [ -e "$h" ] || [ -L "$h" ]; do
-  guard; [ -d "$h/agents" ] && break; [ -z "$(ls -A "$h")" ] && break; h=$h/ranon-agent;
+  guard; case ${h##*/} in ranon-agent*) break;; esac;
+  [ -d "$h/agents" ] && break; [ -z "$(ls -A "$h")" ] && break; h=$h/ranon-agent;
 done;
 p=$h/python/current;
 """
