@@ -57,6 +57,10 @@ class AdbTransport(Transport):
         self._has_shell_v2 = False
         self._was_connected = False
 
+    def load(self) -> None:
+        if self._pc:
+            self._pc.load()
+
     def connect(self, timeout_s: float) -> None:
         self.close()
         holdings = self._holdings = Holdings()
