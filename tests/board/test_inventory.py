@@ -253,3 +253,19 @@ def test_relative_paths_of_the_local_board_start_at_the_working_directory(tmp_pa
 def test_a_label_matches_however_its_accents_were_saved(saved, typed):
     boards = {"a": make_spec({"address": "local", "labels": {"site": saved}})}
     assert [list(matching_labels(boards, f"site{sign}{typed}")) for sign in ("=", "!=")] == [["a"], []]
+
+
+def test_accents_saved_apart_may_name_a_board_and_a_label():
+    inventory_path().parent.mkdir(parents=True, exist_ok=True)
+    inventory_path().write_text("boards:\n  cafe\u0301: {address: local, labels: {e\u0301tage: 2}}\n")
+    assert resolve_board("caf\xe9", {})[0] == "cafe\u0301"
+    assert list(select_boards("\xe9tage=2")) == ["cafe\u0301"]
+
+
+def test_labels_that_differ_only_in_letter_case_both_count():
+    boards = {"x": make_spec({"address": "local", "labels": {"Rack": "a", "rack": "b"}})}
+    assert [list(matching_labels(boards, one)) for one in ("Rack=a", "rack=b", "rack!=a")] == [
+        ["x"],
+        ["x"],
+        [],
+    ]

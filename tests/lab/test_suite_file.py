@@ -105,6 +105,8 @@ def test_a_file_from_windows_means_the_same(write_suite, encoding):
         ("jetson-xavier", "jetson-xaver", 16, "Did you mean jetson-xavier?"),
         ("name: second\n    devices: GPU", "name: a.onnx\n    devices: cpu", 5, "two models"),
         ("version: 1", "version: 2", 1, "Upgrade"),
+        ("iterations: 100", "iterations: 1.000", 19, "without the dot"),
+        ("timeout: 5m", "retries: 2.000", 23, "without the dot"),
     ],
 )
 def test_a_mistake_is_told_with_its_line(write_suite, old, new, line, said):
@@ -143,3 +145,13 @@ def test_the_schema_agrees_with_the_reader():
 def test_a_gate_left_blank_is_a_mistake(write_suite, text):
     with pytest.raises(UsageError, match=r"line 3: the gate \w+ has no value"):
         read(write_suite(text))
+
+
+@pytest.mark.parametrize("ending", ["le.onnx", "*"])
+@pytest.mark.parametrize(("saved", "typed"), [("mode\u0300", "mod\xe8"), ("mod\xe8", "mode\u0300")])
+def test_a_file_is_found_however_its_accents_were_saved(write_suite, tmp_path, saved, typed, ending):
+    path = write_suite(f"models: {typed}{ending}\nreference: {typed}le.onnx\n")
+    model = (tmp_path / "a.onnx").rename(tmp_path / f"{saved}le.onnx")
+    (task,) = read(path)[1].tasks
+    assert task.request.model.samefile(model)
+    assert task.request.reference.samefile(model)

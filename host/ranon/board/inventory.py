@@ -16,7 +16,7 @@ from ranon.files.text import read_text
 from ranon.records.base import UserRecord, first_problem, nearest
 from ranon.records.board import BoardSpec
 from ranon.records.errors import UsageError
-from ranon.records.printable import folded
+from ranon.records.printable import composed, folded
 from ranon.transports.address import check_address
 
 _SCHEMES = ("ssh", "adb", "sim", "serial")
@@ -29,7 +29,7 @@ _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 def check_name(name: str) -> str:
     if name.lower() == "local":
         raise UsageError("The name local is taken: it means this host.", "Choose another name.")
-    if not _NAME.fullmatch(name):
+    if not _NAME.fullmatch(composed(name)):
         raise UsageError(f"{name!r} cannot name a board.", "Use letters, digits and . _ + -, as in orin-07.")
     return name
 
@@ -60,7 +60,7 @@ def _checked(spec: BoardSpec) -> BoardSpec:
         if not _VARIABLE.fullmatch(variable):
             raise UsageError(f"{variable!r} cannot name a variable.", "Use letters, digits and _.")
     for label in spec.labels:
-        if not LABEL.fullmatch(label):
+        if not LABEL.fullmatch(composed(label)):
             raise UsageError(f"{label!r} cannot name a label.", "Use letters, digits and . _ / -.")
     for sensor in spec.sensors:
         check_sensor(sensor)

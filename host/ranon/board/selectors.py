@@ -22,10 +22,10 @@ def matching_labels(boards: dict[str, BoardSpec], selectors: str | Iterable[str]
     No match gives an empty answer. A label that no board has is taken for a slip, and raises UsageError.
     """
     labels = {
-        name: {folded(key): folded(value) for key, value in spec.labels.items()}
+        name: {(folded(key), folded(value)) for key, value in spec.labels.items()}
         for name, spec in boards.items()
     }
-    known = sorted({key for held in labels.values() for key in held})
+    known = sorted({key for held in labels.values() for key, _ in held})
     for term in [selectors] if isinstance(selectors, str) else selectors:
         for part in term.split(","):
             if not (match := _SELECTOR.fullmatch(folded(part))):
@@ -34,13 +34,11 @@ def matching_labels(boards: dict[str, BoardSpec], selectors: str | Iterable[str]
             if key not in known:
                 fix = nearest(key, known) if known else "Give one with `ranon board add --label KEY=VALUE`."
                 raise UsageError(f"No board has the label {key}.", fix)
-            boards = {
-                name: spec for name, spec in boards.items() if _meets(labels[name].get(key), sign, value)
-            }
+            boards = {name: spec for name, spec in boards.items() if _meets(labels[name], key, sign, value)}
     return boards
 
 
-def _meets(held: str | None, sign: str | None, wanted: str | None) -> bool:
+def _meets(held: set[tuple[str, str]], key: str, sign: str | None, wanted: str | None) -> bool:
     if sign is None:
-        return held is not None
-    return (held == wanted) != (sign == "!=")
+        return any(key == one for one, _ in held)
+    return ((key, wanted) in held) != (sign == "!=")

@@ -21,6 +21,7 @@ from ranon.lab.plan import Baseline, Plan, Row, Rules, Task, targets_of
 from ranon.lab.suite_format import RUN_OPTIONS, ModelEntry, SuiteFile
 from ranon.records.board import BOARD_OPTIONS, BoardSpec
 from ranon.records.errors import UsageError
+from ranon.records.paths import accent_forms, as_on_disk
 from ranon.records.request import RunRequest, make_request
 from ranon.runtimes.registry import host_options, runtime_named
 from ranon.stages.connection import attachment_for
@@ -103,9 +104,10 @@ class SuiteSource:
 
     def _files(self, index: int, entry: ModelEntry) -> list[Path]:
         written = os.path.expanduser(entry.path)
-        if os.path.lexists(self._folder / written):
-            return [self._folder / written]
-        matches = sorted(glob.glob(written, root_dir=self._folder, recursive=True))
+        if os.path.lexists(path := as_on_disk(self._folder / written)):
+            return [path]
+        by_form = (glob.glob(form, root_dir=self._folder, recursive=True) for form in accent_forms(written))
+        matches = sorted(next(filter(None, by_form), []))
         with self.blaming(("models", index, "path")):
             if not matches:
                 raise UsageError(f"there is no model {entry.path}.", "Paths are relative to the suite file.")
@@ -148,7 +150,7 @@ class SuiteSource:
 
     def _located(self, index: int, key: str, value: str) -> str:
         """An option that names a file is relative to the suite too."""
-        option, path = host_options().get(key), self._folder / os.path.expanduser(value)
+        option, path = host_options().get(key), as_on_disk(self._folder / os.path.expanduser(value))
         if option and value and os.path.exists(path):
             return str(path)
         if option and not (option.is_code or option.may_be_on_board):

@@ -8,8 +8,6 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    NonNegativeInt,
-    PositiveInt,
     create_model,
     model_validator,
 )
@@ -18,7 +16,7 @@ from ranon.lab.gates import Gates
 from ranon.lab.spelling import EITHER_DASH, aliases_of, spellings
 from ranon.records.base import UserRecord
 from ranon.records.board import BOARD_OPTIONS, BoardSpec
-from ranon.records.request import Device, Precision, RunRequest, Seconds
+from ranon.records.request import Count, Device, PositiveCount, Precision, RunRequest, Seconds
 from ranon.workflows.compare import parse_slowdown
 
 RUN_OPTIONS = tuple(name for name in RunRequest.model_fields if name not in ("model", "device", "precision"))
@@ -120,6 +118,6 @@ class SuiteFile(_Axes, _BoardKeys):
         default_factory=lambda: [BoardEntry(board="local")], min_length=1
     )
     gates: SuiteGates = SuiteGates()
-    retries: NonNegativeInt = 2
-    quarantine_after: PositiveInt = 3
+    retries: Count = 2
+    quarantine_after: PositiveCount = 3
     wait: Seconds = 3600.0

@@ -11,6 +11,11 @@ def printable(text: object) -> str:
     return _CONTROL.sub(lambda match: " " if match[0] in "\t\n\r" else ascii(match[0])[1:-1], str(text))
 
 
+def composed(text: str) -> str:
+    """With each accent joined to its letter. macOS often saves the two apart."""
+    return unicodedata.normalize("NFC", text)
+
+
 def folded(text: str) -> str:
     """For comparing names, whatever their letter case and however their accents were saved."""
-    return unicodedata.normalize("NFC", text.casefold())
+    return composed(text.casefold())

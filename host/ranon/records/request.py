@@ -1,5 +1,6 @@
 """What the user asks of one run. The command line, the Python API and suites all end here."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -17,6 +18,7 @@ from pydantic import (
 
 from ranon.records.base import UserRecord, first_problem, nearest
 from ranon.records.errors import UsageError
+from ranon.records.paths import as_on_disk
 from ranon.records.units import parse_celsius, parse_pairs, parse_seconds, parse_shape
 
 
@@ -26,6 +28,13 @@ def _lowered(value: object) -> object:
 
 def _listed(value: object) -> object:
     return [value] if isinstance(value, str | Path) else value
+
+
+def _ungrouped(value: object) -> object:
+    """Much of Europe writes a thousand as 1.000, which pydantic would take for 1."""
+    if isinstance(value, str) and re.fullmatch(r"\s*[1-9]\d{0,2}\.000\s*", value):
+        raise ValueError(f"{value.strip()} could be two numbers; write it without the dot")
+    return value
 
 
 def _texts(value: object) -> object:
@@ -38,8 +47,10 @@ def _texts(value: object) -> object:
 AnyCase = BeforeValidator(_lowered)
 Device = Annotated[Literal["cpu", "gpu", "dla0", "dla1", "dsp", "aip", "npu", "dpu"], AnyCase]
 Precision = Annotated[Literal["fp32", "fp16", "int8"], AnyCase]
+Count = Annotated[NonNegativeInt, BeforeValidator(_ungrouped)]
+PositiveCount = Annotated[PositiveInt, BeforeValidator(_ungrouped)]
 Seconds = Annotated[PositiveFloat, BeforeValidator(parse_seconds)]
-HostPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+HostPath = Annotated[Path, AfterValidator(as_on_disk)]
 Pairs = Annotated[dict[str, str], BeforeValidator(_texts)]
 Shapes = Annotated[
     dict[str, Annotated[tuple[int, ...], BeforeValidator(parse_shape)]], BeforeValidator(parse_pairs)
@@ -59,7 +70,7 @@ class RunRequest(UserRecord):
     shapes: Shapes = Field({}, validation_alias=AliasChoices("shape", "shapes"))
     preprocess: str | None = None
     calibration: HostPath | None = None
-    seed: NonNegativeInt = 0
+    seed: Count = 0
 
     reference: HostPath | None = None
     reference_device: Device | None = None
@@ -75,11 +86,11 @@ class RunRequest(UserRecord):
     build_log: HostPath | None = None
     wheels: HostPath | None = None
 
-    iterations: PositiveInt | None = None
+    iterations: PositiveCount | None = None
     duration: Seconds | None = None
-    warmup: NonNegativeInt | None = None
+    warmup: Count | None = None
     rate: PositiveFloat | None = None
-    threads: PositiveInt | None = None
+    threads: PositiveCount | None = None
     profile: bool | None = None
 
     require: Annotated[Literal["full", "any"], AnyCase] | None = None

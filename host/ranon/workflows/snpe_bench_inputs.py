@@ -13,6 +13,8 @@ from ranon.graphs.inputs import load_inputs, samples_sha256
 from ranon.graphs.shapes import fits, spell
 from ranon.records.errors import UsageError
 from ranon.records.model import Inputs, InputsInfo, Tensors, TensorSpec
+from ranon.records.paths import as_on_disk
+from ranon.records.printable import composed
 from ranon.runtimes.snpe.bench_config import BenchConfig
 from ranon.runtimes.snpe.dlc import input_specs
 from ranon.runtimes.snpe.dlc_info import DlcInfo
@@ -25,7 +27,7 @@ CHECKED = 8
 
 def host_path(text: str, key: str) -> Path:
     """As in snpe_bench.py, a relative path starts at the working directory."""
-    path = Path(os.path.abspath(os.path.expanduser(text)))
+    path = as_on_disk(Path(os.path.abspath(os.path.expanduser(text))))
     if not os.path.exists(path):
         start = "" if Path(text).is_absolute() else " A relative path starts at the working directory."
         raise UsageError(f"{key} names {path}, which does not exist.", f"Check the path.{start}")
@@ -37,8 +39,9 @@ def _on_this_host(entry: str, config: BenchConfig, data: Sequence[Path], listing
     path = PurePosixPath(posixpath.normpath(entry))
     there = PurePosixPath(config.device_path, config.model.name)
     first, *rest = (path.relative_to(there) if path.is_relative_to(there) else path).parts or ("",)
-    places = [*(folder.joinpath(*rest) for folder in data if folder.name == first), listing.parent / path]
-    if found := next((place for place in places if os.path.isfile(place)), None):
+    folders = (folder for folder in data if composed(folder.name) == composed(first))
+    places = [*(folder.joinpath(*rest) for folder in folders), listing.parent / path]
+    if found := next(filter(os.path.isfile, map(as_on_disk, places)), None):
         return str(found)
     raise UsageError(
         f"{listing} names {entry}, which is not among the files of Model.Data.", _path_fix(entry, first, data)

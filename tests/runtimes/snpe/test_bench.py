@@ -12,9 +12,11 @@ import pytest
 
 from ranon.records.errors import UsageError
 from ranon.records.observer import Observer
+from ranon.runtimes.snpe.bench_config import read_config
 from ranon.runtimes.snpe.diagview import read_diagview
 from ranon.workflows.snpe_bench import request_of
 from ranon.workflows.snpe_bench_adb import adb_server_on, board_of, connected_serials
+from ranon.workflows.snpe_bench_inputs import resolve_list
 from ranon.workflows.snpe_bench_plan import Flags, make_plan
 from ranon.workflows.snpe_bench_results import _timing_rows
 from tests.standins.snpe.sdk import NATIVE, depth_net, image_net, make_dlc
@@ -281,3 +283,12 @@ def test_a_layer_with_no_time_gets_blank_cells():
     found = read_diagview("Layer Times:\n0: 7 : DSP\n1: 0 us : DSP\n")
     cells = [row.cells for row in _timing_rows([found], "detailed").values()]
     assert cells == [[" ", " ", " ", "DSP"], [0, 0, 0, "DSP"]]
+
+
+def test_files_are_found_however_their_accents_were_saved(lab):
+    write_config(lab, model={"Data": ["e\u0301te\u0301"]})
+    Path("pictures").rename("\xe9t\xe9")
+    Path("\xe9t\xe9/0_0.raw").rename(picture := Path("\xe9t\xe9/\xe0.raw").absolute())
+    Path("list.txt").write_text("e\u0301te\u0301/a\u0300.raw\n")
+    listed = resolve_list(read_config(Path("config.json").read_text(), "config.json"))
+    assert [path for line in listed.lines for _, path in line] == [str(picture)]

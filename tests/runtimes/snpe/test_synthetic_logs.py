@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from ranon.records.errors import UsageError
 from tests.support.pastes import assert_no_cut_is_full, assert_reads_alike_when_pasted, explained
 
 OLD = """\
@@ -258,3 +259,28 @@ def test_a_stray_empty_row_hides_no_layer():
     for row in (",,layer_002", ",,Total"):
         assert explained(TABLE.replace(row, f"\n{row}")).placement == explained(TABLE).placement
     assert explained(f"{TABLE}Is this right?\n").facts["verdicts"]["GPU_timing"] == "full"
+
+
+@pytest.mark.parametrize(
+    ("text", "line_end"),
+    [(TABLE, "\n\n"), (f"{LOG}--CONFIG--\nName:Toy\n--END CONFIG--\n", " \n")],
+    ids=["doubled", "padded"],
+)
+def test_odd_line_ends_lose_no_facts(text, line_end):
+    clean = explained(text).facts
+    assert clean["config"] == {"Name": "Toy"}
+    assert explained(text.replace("\n", line_end)).facts == clean
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ('{"Runtimes', '// mine\n/* and\nmore */ {"Runtimes', "no comments"),
+        ('"Dlc"', "\u201cDlc\u201d", "straight double quotes"),
+        ('"Runtimes"', '"runtimes"', "Did you mean Runtimes"),
+        ("a.dlc", "C:\\Users\\a.dlc", "each backslash twice"),
+    ],
+)
+def test_explain_names_what_is_wrong_with_a_config(old, new, said):
+    with pytest.raises(UsageError, match=said):
+        explained('{"Runtimes": ["CPU"], "Model": {"Dlc": "a.dlc"}}'.replace(old, new))

@@ -250,3 +250,13 @@ def test_a_refusal_and_a_flashing():
     assert explained(start + "Success\n").findings[0].code == "core-halted"
     assert explained(start + "error: Device is locked or not connected.\n").findings[0].code == "flash-locked"
     assert explained(start).status is None
+
+
+@pytest.mark.parametrize("word", ["common", "task_type", "target_device", "generic_timeseries_regression"])
+def test_letter_case_under_common_is_named_and_hides_no_cause(word):
+    text = "common:\n  task_type: generic_timeseries_regression\n  target_device: F28P55\n"
+    clean, changed = explained(text), explained(text.replace(word, word.title()))
+    (added,) = [one for one in changed.findings if one not in clean.findings]
+    assert (added.code, added.fix) == ("tinpu-ignored-key", f"Write it as `{word}`.")
+    assert "tinpu-soft-task" in {one.code for one in changed.findings}
+    assert changed.facts == clean.facts

@@ -169,14 +169,22 @@ def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
+def is_config(text: str) -> bool:
+    """Loosely, so that `read_config` gets to name what is wrong with a damaged one."""
+    if not re.match(r"(?:\s++|(?://|#).*+|/\*(?s:.*?)\*/)*+\{", text):
+        return False
+    return all(re.search(rf"(?i)\b{key}[\"'\u201d\u2019]?\s*+:", text) for key in ("Dlc", "Runtimes"))
+
+
 def read_config(text: str, name: str) -> BenchConfig:
     try:
         plain = _STRING_OR_WEB_SPACE.sub(lambda found: found[1] or " ", text)
         return BenchConfig.model_validate(json.loads(plain, object_pairs_hook=_no_repeats))
     except json.JSONDecodeError as error:
+        fix = "JSON has straight double quotes, no comments, and no comma after a last item."
         raise UsageError(
             f"{name} is not JSON, at line {error.lineno}, column {error.colno}: {error.msg.lower()}.",
-            "JSON has straight double quotes, no comments, and no comma after a last item.",
+            "Write each backslash twice." if "escape" in error.msg else fix,
         ) from None
     except ValidationError as error:
         location, message = first_problem(error)

@@ -56,17 +56,23 @@ def _add_pair(block: dict[str, str | list[str]], key: str, value: str) -> None:
     block[key] = value if earlier is None else [*([earlier] if isinstance(earlier, str) else earlier), value]
 
 
-def read_bench_csv(text: str) -> BenchCsv:
+def _rows(text: str) -> list[list[str]]:
     """A spreadsheet may have saved it again, with semicolons or tabs, and with its rows padded."""
     mark = re.search(r"avg \(\w+\)\"?([,;\t])", text)
-    found = BenchCsv()
-    block: dict[str, str | list[str]] | None = None
-    table: list[Column] = []
     try:
-        rows = list(csv.reader(io.StringIO(text), delimiter=mark[1] if mark else ","))
+        read = csv.reader(io.StringIO(text), delimiter=mark[1] if mark else ",")
+        rows = [[cell.strip() for cell in row] for row in read]
     except csv.Error as error:
         raise ValueError(str(error)) from error
-    for number, cells in enumerate([cell.strip() for cell in row] for row in rows):
+    # Doubled line ends put an empty row after each.
+    return rows if any(map(any, rows[1::2])) else rows[::2]
+
+
+def read_bench_csv(text: str) -> BenchCsv:
+    found, rows = BenchCsv(), _rows(text)
+    block: dict[str, str | list[str]] | None = None
+    table: list[Column] = []
+    for number, cells in enumerate(rows):
         first, second, label = [*cells, "", "", ""][:3]
         headings = [(at, match) for at, cell in enumerate(cells) if (match := HEADING.fullmatch(cell))]
         if not any(cells):

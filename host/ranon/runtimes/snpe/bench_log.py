@@ -13,7 +13,7 @@ _BENCHMARK = r"((?:CPU|GPU|DSP|AIP)\w{0,40}_(?:timing|mem))\b"
 
 
 def _config(text: str) -> dict[str, Any]:
-    block = re.search(r"--CONFIG--\n(.*?)(?:--END CONFIG--|\Z)", text, re.DOTALL)
+    block = re.search(r"--CONFIG--[ \t]*\n(.*?)(?:--END CONFIG--|\Z)", text, re.DOTALL)
     config: dict[str, Any] = {}
     for key, value in re.findall(r"(?m)^((?:Model:)?[^:\n]+):(.*)$", block[1] if block else ""):
         config[key] = re.findall(r"'([^']*)'", value) if value.startswith("[") else value.strip()

@@ -11,7 +11,7 @@ from ranon.records.placement import PlacementClaim
 from ranon.records.reading import Reading
 from ranon.runtimes.readers import Account, Reader, holds_any
 from ranon.runtimes.snpe import findings
-from ranon.runtimes.snpe.bench_config import benchmarks_of, flavours_of, read_config
+from ranon.runtimes.snpe.bench_config import benchmarks_of, flavours_of, is_config, read_config
 from ranon.runtimes.snpe.bench_csv import HEADING, Column, read_bench_csv
 from ranon.runtimes.snpe.bench_log import read_bench_log
 from ranon.runtimes.snpe.diagview import TOTAL, Diagnosis, device_of, read_diagview
@@ -222,7 +222,7 @@ READERS = (
     Reader(
         "snpe-bench-config",
         "snpe_bench configs",
-        lambda d: d.text.lstrip().startswith("{") and '"Dlc"' in d.text and '"Runtimes"' in d.text,
+        lambda d: is_config(d.text),
         _read_config,
     ),
     Reader("snpe-input-list", "snpe-net-run input lists", _is_input_list, _read_input_list, priority=-1),

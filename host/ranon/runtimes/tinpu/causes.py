@@ -40,6 +40,9 @@ def _config_causes(config: Config) -> Iterator[Finding]:
     for key, line, right in config.ignored:
         message = f"{config.name}, line {line}: ModelMaker never reads {key}, and gives no warning."
         yield findings.IGNORED_KEY(message, f"Write it as `{right}`.")
+    for word, line in config.miscased:
+        message = f"{config.name}, line {line}: ModelMaker does not know {word} in this letter case."
+        yield findings.IGNORED_KEY(message, f"Write it as `{word.lower()}`.")
     if config.preset and config.preset not in PRESETS:
         message = f"There is no preset {config.preset}, so {DEFAULT_PRESET} is used."
         yield findings.IGNORED_KEY(message, nearest(config.preset, list(PRESETS)))

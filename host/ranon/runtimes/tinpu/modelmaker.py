@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ranon.files.yaml_tree import Tree
+from ranon.files.yaml_tree import Place, Tree
 
 DEFAULT_PRESET, SOFT_PRESET = "default_preset", "forced_soft_npu_preset"
 PRESETS = (DEFAULT_PRESET, SOFT_PRESET, "compress_npu_layer_data")
@@ -34,6 +34,7 @@ class Config:
     quantization: str | None
     trains_zoo_model: bool  # Such a model brings a default for `quantization`.
     ignored: list[tuple[str, int, str]]  # The key, its line, and the key that is read in its place.
+    miscased: list[tuple[str, int]]  # What it must find in lower case, as written, and the line.
 
     @property
     def effective_preset(self) -> str:
@@ -50,9 +51,9 @@ class Config:
 
 def is_config(text: str) -> bool:
     def has(key: str) -> bool:
-        return re.search(rf"(?m)(?:^|[{{,])\s{{0,40}}[\"']?{key}[\"']?\s{{0,40}}:", text) is not None
+        return re.search(rf"(?mi)(?:^|[{{,])\s{{0,40}}[\"']?{key}[\"']?\s{{0,40}}:", text) is not None
 
-    is_likely = len(text) < _LARGEST_CHARACTERS and "target_device" in text
+    is_likely = len(text) < _LARGEST_CHARACTERS and "target_device" in text.lower()
     return is_likely and has("common") and has("target_device") and (has("task_type") or has("compilation"))
 
 
@@ -71,8 +72,16 @@ def _ignored_keys(tree: Tree) -> Iterator[tuple[str, int, str]]:
             yield written, line, right
 
 
+def _place_in_common(tree: Tree, key: str) -> Place | None:
+    """In any letter case, the right one first."""
+    places = (("common", key), *tree.lines)
+    alike = (place for place in places if [str(part).lower() for part in place] == ["common", key])
+    return next((place for place in alike if place in tree.lines), None)
+
+
 def read_config(text: str, name: str) -> Config:
     tree = Tree(text, Path(name), last_key_wins=True)
+    device_at, task_at = (_place_in_common(tree, key) for key in ("target_device", "task_type"))
 
     def section(title: str) -> dict[str, Any]:
         found = tree.data.get(title)
@@ -85,11 +94,15 @@ def read_config(text: str, name: str) -> Config:
     def is_on(key: str, default: str) -> bool:
         return (setting("training", key) or default).lower() not in ("false", "no", "off", "0")
 
+    device, task = (at and setting(*map(str, at)) for at in (device_at, task_at))
+    words = {str(at[n]): tree.lines[at[: n + 1]] for at in (device_at, task_at) if at for n in (0, 1)}
+    if task and task_at:
+        words[task] = tree.lines[task_at]
     trains = is_on("enable", "true") and not setting("compilation", "model_path")
     return Config(
         name=name,
-        device=setting("common", "target_device"),
-        task=setting("common", "task_type"),
+        device=device or None,
+        task=task.lower() if task else None,
         preset=setting("compilation", "compile_preset_name"),
         target=setting("compilation", "target"),
         quantization=setting("training", "quantization"),
@@ -97,4 +110,5 @@ def read_config(text: str, name: str) -> Config:
         and bool(setting("training", "model_name"))
         and not is_on("nas_enabled", "no"),
         ignored=sorted(_ignored_keys(tree), key=lambda found: found[1]),
+        miscased=[(word, line) for word, line in words.items() if word != word.lower()],
     )
