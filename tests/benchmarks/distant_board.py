@@ -64,6 +64,7 @@ class DistantBoard:
     key: Path
     port: int
     user: str = getpass.getuser()
+    server_pid: int | None = None
 
 
 def _answers(port):
@@ -97,6 +98,7 @@ def distant_board(round_trip_s):
             Path("/run/sshd").mkdir(exist_ok=True)
         server = subprocess.Popen(["/usr/sbin/sshd", "-D", "-f", folder / "sshd_config"])
         stack.callback(server.terminate)
+        board.server_pid = server.pid
         relay = multiprocessing.get_context("fork").Process(
             target=lambda: asyncio.run(_relay(listener, inner_port, round_trip_s))
         )

@@ -117,17 +117,43 @@ class Bench:
         login = [board.port, board.user, board.key, folder, self.folder / "out.json"]
         return seconds(python_with("devlib==1.3.4"), "-c", contenders.DEVLIB, *login, *to_push)
 
+    def _bare(self, model, iterations):
+        """Its samples in ms, taken on the cores that the board has."""
+        cores = ",".join(map(str, os.sched_getaffinity(self.board.server_pid)))
+        samples = self.folder / "samples.json"
+        output("taskset", "-c", cores, sys.executable, self.loop, model, iterations, samples)
+        return json.loads(samples.read_text())
+
+    def _model_taking(self, ms):
+        """Its time goes with the square of its size."""
+        size = 16
+        for _ in range(2):
+            taken_ms = np.median(self._bare(conv_model(self.folder / "trial.onnx", 11, size), 100))
+            size = round(size * (ms / taken_ms) ** 0.5)
+        return conv_model(self.folder / f"{ms}ms.onnx", 11, size)
+
     def fidelity(self):
-        self._fidelity(conv_model(self.folder / "quick.onnx", 11, 11), 1000, 7 * ROUNDS)
-        self._fidelity(conv_model(self.folder / "slow.onnx", 11, 50), 200, 2 * ROUNDS)
+        self._fidelity(self._model_taking(1), 1000, 5 * ROUNDS)
+        self._fidelity(self._model_taking(20), 200, 2 * ROUNDS)
+
+    def crowded(self):
+        """The board gets one core, which the model shares with the agent, its sampler and sshd."""
+        cores = os.sched_getaffinity(0)
+        self.remove_agent()
+        os.sched_setaffinity(self.board.server_pid, {max(cores)})
+        os.sched_setaffinity(0, cores - {max(cores)})
+        print("With no spare core:")
+        self._fidelity(self._model_taking(1), 1000, 2 * ROUNDS)
+        self._fidelity(self._model_taking(20), 200, ROUNDS)
+        for pid in (0, self.board.server_pid):
+            os.sched_setaffinity(pid, cores)
+        self.remove_agent()
 
     def _fidelity(self, model, iterations, rounds):
         """Each round is compared within itself, since the machine's speed drifts. A second bare loop is the control."""
-        samples = self.folder / "samples.json"
 
         def bare():
-            output(sys.executable, self.loop, model, iterations, samples)
-            return np.percentile(json.loads(samples.read_text()), [50, 99])
+            return np.percentile(self._bare(model, iterations), [50, 99])
 
         def ours():
             latency = json.loads(output(*self.command(model, iterations)))["latency_ms"]
@@ -157,6 +183,7 @@ class Bench:
             self.folder / "o",
         ]
         medians = in_turns(
+            3 * ROUNDS,
             ranon=lambda: seconds(*self.command(self.model)),
             script=lambda: seconds(*by_hand),
             devlib=self.devlib,
@@ -269,7 +296,7 @@ class Bench:
         print(f"The bare loop alone: {in_turns(bare=lambda: seconds(*bare))['bare']:.2f} s")
 
 
-PARTS = ("fidelity", "repeat", "first", "upload", "large", "memory", "start", "profile")
+PARTS = ("fidelity", "crowded", "repeat", "first", "upload", "large", "memory", "start", "profile")
 
 
 def main():
