@@ -17,6 +17,8 @@ SHELLS = {
     "fish": (["--no-config", "--private"], "ranon completion fish | source"),
 }
 TO_LINE_START = "\x01"
+# The words can arrive one by one, so a newline marks the last.
+PRINT_WORDS = """sh -c 'printf "%s|" "$@"; echo' sh"""
 
 
 @pytest.fixture(params=SHELLS)
@@ -35,8 +37,8 @@ def completed(request, tmp_path):
     shell.setwinsize(24, 250)
 
     def after_tab(line):
-        shell.send(f"ranon {line}\t{TO_LINE_START}printf '%s|' \r")
-        shell.expect(r"ranon\|([^\r\n\x1b]*)\|")
+        shell.send(f"ranon {line}\t{TO_LINE_START}{PRINT_WORDS} \r")
+        shell.expect(r"ranon\|([^\r\n\x1b]*)\|\r?\n")
         words = shell.match[1].split("|")
         assert "Traceback" not in shell.before
         assert "Error" not in shell.before
