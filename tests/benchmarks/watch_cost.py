@@ -1,7 +1,8 @@
 """What watching costs a board: uv run python -m tests.benchmarks.watch_cost [--quick]
 
 The board is this machine, with a synthetic tree of an AGX Orin's sensors. CPU time is the scheduler's own count
-for every thread of the agent and the relay, so other load changes it little.
+for every thread of the agent and the relay. Waking an idle core costs more than interrupting a busy one, so
+a loop that only sleeps is measured beside it.
 """
 
 import contextlib
@@ -25,6 +26,7 @@ from tests.support.sensors import orin_tree, sampler_of
 _CPU_GOALS = {10: 0.005, 100: 0.025}
 _MEMORY_GOAL_MIB, _GROWTH_GOAL_MIB = 35, 0.5
 _MIB = 1 << 20
+_BUFFERS_FULL_S = 60  # At 1000 Hz, those between the agent and a client that does not read take about 40 s.
 
 
 def _board_tree(root):
@@ -92,6 +94,13 @@ def _report(name, figure, goal, met):
     return met
 
 
+def _sleeping_share(hertz):
+    began, before = time.monotonic(), time.thread_time()
+    for _ in range(10 * hertz):
+        time.sleep(1 / hertz)
+    return (time.thread_time() - before) / (time.monotonic() - began)
+
+
 def _cpu(board, home, hertz, seconds):
     with contextlib.closing(_Client(board, hertz)) as client:
         processes = _processes(home)
@@ -106,6 +115,7 @@ def _cpu(board, home, hertz, seconds):
         reached = (client.rows - rows) / elapsed
     total, goal = sum(shares.values()), _CPU_GOALS[hertz]
     figure = f"{total:.2%} of a core (the agent alone {shares['agent']:.2%}), {reached:.0f} samples a second"
+    figure += f"; a loop that only sleeps, {_sleeping_share(hertz):.2%}"
     return _report(f"CPU at {hertz} Hz", figure, f"under {goal:.1%}", total < goal)
 
 
@@ -114,18 +124,20 @@ def _memory(board, home, samples, *, reading):
         processes = _processes(home)
         if not reading:
             client.reading.clear()
-        time.sleep(samples / 10_000)
+        at_start, settling_s = _memory_mib(processes), samples / 10_000 if reading else _BUFFERS_FULL_S
+        time.sleep(settling_s)
         first, taken = _memory_mib(processes), client.rows
         if reading:
             while client.rows - taken < samples:
                 time.sleep(1)
         else:
-            taken += samples // 10  # At most so many were sampled, unread, before the first look.
+            taken += settling_s * 1000  # At most so many were sampled, unread, before the first look.
             time.sleep(samples / 1000 * 2.2)  # A busy machine falls well short of 1000 Hz.
         last = _memory_mib(processes)
     total, growth = last, last - first
     count = client.rows + client.dropped - taken
     figure = f"{total:.1f} MiB, {growth:+.2f} over {count:,} samples"
+    figure += f", after {first - at_start:+.2f} in the first {settling_s:.0f} s"
     name = "Memory, client reading" if reading else f"Memory, client not reading ({client.dropped:,} dropped)"
     met = total < _MEMORY_GOAL_MIB and growth < _GROWTH_GOAL_MIB and count >= samples
     return _report(name, figure, f"under {_MEMORY_GOAL_MIB} MiB, no growth over {samples:,}", met)
