@@ -26,7 +26,6 @@ from tests.support.sensors import orin_tree, sampler_of
 _CPU_GOALS = {10: 0.005, 100: 0.025}
 _MEMORY_GOAL_MIB, _GROWTH_GOAL_MIB = 35, 0.5
 _MIB = 1 << 20
-_BUFFERS_FULL_S = 60  # At 1000 Hz, those between the agent and a client that does not read take about 40 s.
 
 
 def _board_tree(root):
@@ -124,20 +123,18 @@ def _memory(board, home, samples, *, reading):
         processes = _processes(home)
         if not reading:
             client.reading.clear()
-        at_start, settling_s = _memory_mib(processes), samples / 10_000 if reading else _BUFFERS_FULL_S
-        time.sleep(settling_s)
+        time.sleep(samples / 10_000)
         first, taken = _memory_mib(processes), client.rows
         if reading:
             while client.rows - taken < samples:
                 time.sleep(1)
         else:
-            taken += settling_s * 1000  # At most so many were sampled, unread, before the first look.
+            taken += samples // 10  # At most so many were sampled, unread, before the first look.
             time.sleep(samples / 1000 * 2.2)  # A busy machine falls well short of 1000 Hz.
         last = _memory_mib(processes)
     total, growth = last, last - first
     count = client.rows + client.dropped - taken
     figure = f"{total:.1f} MiB, {growth:+.2f} over {count:,} samples"
-    figure += f", after {first - at_start:+.2f} in the first {settling_s:.0f} s"
     name = "Memory, client reading" if reading else f"Memory, client not reading ({client.dropped:,} dropped)"
     met = total < _MEMORY_GOAL_MIB and growth < _GROWTH_GOAL_MIB and count >= samples
     return _report(name, figure, f"under {_MEMORY_GOAL_MIB} MiB, no growth over {samples:,}", met)
